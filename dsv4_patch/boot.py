@@ -1,0 +1,60 @@
+"""The import hook, armed by dsv4_patch.pth.
+
+Every Python that inherits the variable runs this, so it imports nothing until vllm is imported.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+WATCHED_PACKAGES = ("vllm", "vllm_ascend")
+
+
+class ImportHook:
+    """It stays on `sys.meta_path`, so a retried import or a reload is patched like the first."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name.partition(".")[0] not in WATCHED_PACKAGES:
+            return None
+        # The images install vllm editable, which only another finder can resolve. Those ahead
+        # of this one have had their turn, and may be the caller.
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _ReportingLoader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _ReportingLoader:
+    def __init__(self, spec: "ModuleSpec") -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        from dsv4_patch.overlay.process import current_overlay
+
+        self._spec.loader = module.__loader__ = self._loader
+        with current_overlay().importing(self._spec.name):
+            self._loader.exec_module(module)
+
+
+def install() -> None:
+    # In a virtual environment, Python runs each .pth file twice.
+    if not is_installed():
+        sys.meta_path.insert(0, ImportHook())
+
+
+def is_installed() -> bool:
+    return any(isinstance(finder, ImportHook) for finder in sys.meta_path)

@@ -1,0 +1,23 @@
+"""DeepSeek-V4's chat format: requests into prompts, and model output into replies."""
+
+from dsv4_patch.chat.conversation import Conversation, RequestError
+from dsv4_patch.chat.encoder import encode
+from dsv4_patch.chat.parser import ReplyParser
+from dsv4_patch.chat.prompt import Prompt, PromptTokenizer
+from dsv4_patch.chat.reply import Reply, ReplyContext
+from dsv4_patch.chat.request import read_request
+from dsv4_patch.chat.revision import Revision, detect_revision
+
+__all__ = [
+    "Conversation",
+    "Prompt",
+    "PromptTokenizer",
+    "Reply",
+    "ReplyContext",
+    "ReplyParser",
+    "RequestError",
+    "Revision",
+    "detect_revision",
+    "encode",
+    "read_request",
+]

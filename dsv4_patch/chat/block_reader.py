@@ -1,0 +1,170 @@
+"""Reads a run of DSML blocks and invokes, until something comes that is not part of one."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dsv4_patch.chat.call_writer import CallWriter
+from dsv4_patch.chat.lexer import OPENER_OF, Kind, Token
+from dsv4_patch.chat.reply import Event
+from dsv4_patch.chat.schema import ToolSchema
+from dsv4_patch.chat.value_reader import ValueReader
+
+_WORD = re.compile(r"\w")
+
+
+class Exit(NamedTuple):
+    """The run is over: `as_text` proved to be no call, and `unread` comes after it."""
+
+    as_text: list[Token]
+    unread: list[Token]
+
+
+class BlockReader:
+    def __init__(self, schemas: Mapping[str, ToolSchema], events: list[Event]) -> None:
+        # Everything since the last whole call or block.
+        self.unclaimed: list[Token] = []
+        self.value: ValueReader | None = None
+        self._schemas = schemas
+        self._events = events
+        self._in_block = False
+        self._has_called = False
+        self._call: CallWriter | None = None
+        # Text inside an invoke but outside any value.
+        self._loose: list[Token] = []
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self._call is not None or not self._has_called
+
+    def feed(self, token: Token) -> Exit | None:
+        self.unclaimed.append(token)
+        if self._call is None:
+            return self._between_calls(token)
+        if self.value is None:
+            return self._in_invoke(self._call, token)
+        after = self.value.feed(token)
+        return None if after is None else self._after_value(self._call, after)
+
+    def finish(self, truncated: bool) -> Exit | None:
+        """The output has ended. An Exit's tokens are the last there are."""
+        if truncated:
+            return None
+        if self._call and self.value:
+            after = self.value.finish()
+            if after is None:
+                return None
+            if done := self._after_value(self._call, after):
+                return done
+        last = self.unclaimed[-1] if self.unclaimed else None
+        is_half = last is not None and last.kind is Kind.HALF_TAG
+        if self._call is None:
+            return None if self._has_called or is_half or self._is_blank() else self._give_up()
+        if last and is_half and not last.raw.startswith("</"):
+            return None
+        return self._without_closer(self._call, [])
+
+    def _between_calls(self, token: Token) -> Exit | None:
+        if token.kind is Kind.BLOCK_OPEN:
+            self._in_block = True
+        elif token.kind is Kind.INVOKE_OPEN:
+            if not token.name or not (self._in_block or token.name in self._schemas):
+                return self._give_up()
+            self._call = CallWriter(token.name, self._schemas.get(token.name), self._events)
+            if token.self_closing:
+                return self._close(self._call)
+        elif token.kind in OPENER_OF:
+            self._in_block = self._in_block and token.kind is not Kind.BLOCK_CLOSE
+            self.unclaimed.clear()
+        elif not token.is_blank and token.kind is not Kind.HALF_TAG:
+            return self._give_up(unread=1)
+        return None
+
+    def _in_invoke(self, call: CallWriter, token: Token) -> Exit | None:
+        if token.kind is Kind.TEXT or (self._loose and not token.has_marker):
+            return self._loose_text(call, token)
+        if token.kind in (Kind.INVOKE_CLOSE, Kind.BLOCK_CLOSE):
+            self._in_block = self._in_block and token.kind is not Kind.BLOCK_CLOSE
+            return self._close(call)
+        if token.kind in (Kind.INVOKE_OPEN, Kind.BLOCK_OPEN):
+            is_empty = not (call.has_parameters or self._loose)
+            if is_empty and (token.kind is Kind.BLOCK_OPEN or token.name == call.name):
+                # The model is repeating an opening, as it may after a prefilled one.
+                return None
+            return self._without_closer(call, [self.unclaimed.pop()])
+        opens = token.kind is Kind.PARAMETER_OPEN
+        if opens or (token.kind is Kind.PARAMETER_CLOSE and call.has_parameters):
+            if self._has_lost_parameter():
+                return self._give_up()
+            self._loose.clear()
+        if opens:
+            call.open_parameter(token)
+            if token.self_closing:
+                call.close_parameter()
+            else:
+                self.value = ValueReader(token, call.write_value)
+        return None
+
+    def _loose_text(self, call: CallWriter, token: Token) -> Exit | None:
+        if not self._loose:
+            if token.is_blank or token.kind is Kind.HALF_TAG:
+                return None
+            if not call.has_parameters and not token.raw.lstrip().startswith("{"):
+                return self._give_up(unread=1)
+            token = token._replace(raw=token.raw.lstrip())
+        if token.kind is not Kind.HALF_TAG:
+            self._loose.append(token)
+        return None
+
+    def _after_value(self, call: CallWriter, after: list[Token]) -> Exit | None:
+        self.value = None
+        if after and after[0].kind is Kind.BLOCK_OPEN:
+            # The model broke off in mid-value and began again.
+            return self._give_up(unread=len(after))
+        call.close_parameter()
+        del self.unclaimed[len(self.unclaimed) - len(after) :]
+        return self._feed_all(after)
+
+    def _close(self, call: CallWriter) -> Exit | None:
+        if self._loose and not call.has_parameters:
+            if not call.close_with_body(self._loose_raw()):
+                return self._give_up()
+        elif self._has_lost_parameter():
+            return self._give_up()
+        else:
+            call.close()
+        self._call, self._has_called = None, True
+        self._loose.clear()
+        self.unclaimed.clear()
+        return None
+
+    def _without_closer(self, call: CallWriter, following: list[Token]) -> Exit | None:
+        """The next opener, or the end of the turn, has come while the invoke is open."""
+        if not (self._in_block or call.has_parameters or self._loose):
+            return Exit(self.unclaimed, following)
+        prose: list[Token] = []
+        if call.has_parameters and "<" not in self._loose_raw():
+            prose, self._loose = self._loose, []
+        if done := self._close(call):
+            return Exit(done.as_text, following)
+        return Exit(prose, following) if prose else self._feed_all(following)
+
+    def _feed_all(self, tokens: list[Token]) -> Exit | None:
+        for index, token in enumerate(tokens):
+            if done := self.feed(token):
+                return Exit(done.as_text, done.unread + tokens[index + 1 :])
+        return None
+
+    def _has_lost_parameter(self) -> bool:
+        """Loose words are a parameter that could not be read. The call must not run without it."""
+        return _WORD.search(self._loose_raw()) is not None
+
+    def _loose_raw(self) -> str:
+        return "".join(token.raw for token in self._loose)
+
+    def _is_blank(self) -> bool:
+        return all(token.is_blank for token in self.unclaimed)
+
+    def _give_up(self, unread: int = 0) -> Exit:
+        split = len(self.unclaimed) - unread
+        return Exit(self.unclaimed[:split], self.unclaimed[split:])

@@ -1,0 +1,91 @@
+"""Writes one call's arguments as JSON, piece by piece."""
+
+from dsv4_patch.chat.lexer import Token
+from dsv4_patch.chat.reply import Event, Part
+from dsv4_patch.chat.schema import ToolSchema
+from dsv4_patch.chat.values import WRAPPER_KEYS, escape, object_in, typed_value
+
+
+class CallWriter:
+    """The closing brace is written last of all, so a cut-off call is never valid JSON."""
+
+    def __init__(self, name: str, schema: ToolSchema | None, events: list[Event]) -> None:
+        self.name = name
+        self.has_parameters = False
+        self._schema = schema
+        self._events = events
+        self._comma = ""
+        # A value that cannot stream: one that is not a string, or may wrap all the arguments.
+        self._held: tuple[Token, list[str]] | None = None
+        self._may_be_wrapper = False
+
+    def open_parameter(self, opener: Token) -> None:
+        first = not self.has_parameters
+        if first:
+            self._start()
+        self.has_parameters = True
+        self._write_held()
+        key, attribute = opener.name, opener.string_attribute
+        self._may_be_wrapper = first and key in WRAPPER_KEYS and not self._declares(key)
+        is_string = attribute == "true" or (attribute != "false" and self._types(key) == {"string"})
+        if is_string and not self._may_be_wrapper:
+            self._write_member(key, '"')
+        else:
+            self._held = (opener, [])
+
+    def write_value(self, text: str) -> None:
+        if self._held:
+            self._held[1].append(text)
+        elif text:
+            self._write(escape(text))
+
+    def close_parameter(self) -> None:
+        if not self._held:
+            self._write('"')
+        elif not self._may_be_wrapper:
+            self._write_held()
+
+    def close(self) -> None:
+        if not self.has_parameters:
+            self._start()
+        unwrapped = self._held and object_in("".join(self._held[1]), self._declares)
+        if not unwrapped:
+            self._write_held()
+        self._end(unwrapped or "{}")
+
+    def close_with_body(self, text: str) -> bool:
+        """For a JSON object in place of parameters. False if `text` is not one."""
+        arguments = object_in(text, self._declares)
+        if arguments:
+            self._start()
+            self._end(arguments)
+        return bool(arguments)
+
+    def _declares(self, key: str) -> bool:
+        # With no schema to say that a key is a wrapper, it is passed on as written.
+        return self._schema is None or self._schema.declares(key)
+
+    def _types(self, key: str) -> frozenset[str]:
+        return self._schema.types_of(key) if self._schema else frozenset()
+
+    def _start(self) -> None:
+        self._events.append(Event(Part.CALL_START, self.name))
+        # At once, since clients run a call with empty arguments as if they were {}.
+        self._write("{")
+
+    def _end(self, arguments: str) -> None:
+        self._write(arguments[1:])
+        self._events.append(Event(Part.CALL_END))
+
+    def _write_held(self) -> None:
+        if self._held:
+            (opener, pieces), self._held = self._held, None
+            value = typed_value("".join(pieces), opener.string_attribute, self._types(opener.name))
+            self._write_member(opener.name, value)
+
+    def _write_member(self, key: str, value: str) -> None:
+        self._write(f'{self._comma}"{escape(key)}": {value}')
+        self._comma = ", "
+
+    def _write(self, text: str) -> None:
+        self._events.append(Event(Part.ARGUMENTS, text))

@@ -1,0 +1,205 @@
+"""Writes a `Conversation` as a DeepSeek-V4 prompt."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
+from typing import Any
+
+from dsv4_patch.chat import protocol
+from dsv4_patch.chat.conversation import Conversation, Message, PastCall, Tool
+from dsv4_patch.chat.prompt import Marker, Prompt
+from dsv4_patch.chat.reply import ReplyContext
+from dsv4_patch.chat.revision import Revision
+
+_ANY_MARKER = re.compile(f"({'|'.join(map(re.escape, protocol.MARKERS))})")
+_USER_SIDE = ("user", "tool", "system")
+
+
+def encode(conversation: Conversation, revision: Revision) -> Prompt:
+    return _Encoder(conversation).encode(revision)
+
+
+class _Encoder:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._pieces: list[str] = []
+        self._call_order: dict[str | None, int] = {}
+        self._after_task = False
+
+    def encode(self, revision: Revision) -> Prompt:
+        conversation = self._conversation
+        effort_text = revision.effort_text(conversation.effort)
+        self._markup(protocol.BOS)
+        if conversation.thinking:
+            self._markup(effort_text)
+        systems = list(takewhile(lambda message: message.role == "system", conversation.messages))
+        self._preamble(systems)
+        turns = list(_turns(conversation.messages[len(systems) :]))
+        continued = turns.pop()[0] if conversation.ending == "continue" else None
+        first_with_reasoning = self._first_turn_with_reasoning(turns)
+        for index, turn in enumerate(turns):
+            self._turn(turn, keeps_reasoning=index >= first_with_reasoning)
+        reply = self._reply_opening(continued)
+        return Prompt(list(_merged(self._pieces)), reply)
+
+    def _markup(self, fixed: str) -> None:
+        """Only for the protocol's own strings: markers in them become control tokens."""
+        for index, piece in enumerate(_ANY_MARKER.split(fixed)):
+            self._pieces.append(Marker(piece) if index % 2 else piece)
+
+    def _text(self, text: str) -> None:
+        self._pieces.append(text)
+
+    def _preamble(self, systems: list[Message]) -> None:
+        conversation = self._conversation
+        self._text("\n\n".join(message.content for message in systems if message.content))
+        self._tools([*(tool for each in systems for tool in each.tools), *conversation.tools])
+        for system in systems:
+            self._response_schema(system.response_schema)
+        self._response_schema(conversation.response_schema)
+        if conversation.json_object:
+            self._markup(f"\n\n{protocol.JSON_OBJECT_FORMAT}")
+
+    def _tools(self, tools: Sequence[Tool]) -> None:
+        if tools:
+            self._markup(f"\n\n{protocol.TOOLS_HEAD}")
+            self._text("\n".join(_json(vars(tool)) for tool in tools))
+            self._markup(protocol.TOOLS_TAIL)
+
+    def _response_schema(self, schema: Mapping[str, Any] | None) -> None:
+        if schema is not None:
+            self._markup(f"\n\n{protocol.SCHEMA_FORMAT}")
+            self._text(_json(schema))
+
+    def _first_turn_with_reasoning(self, turns: list[list[Message]]) -> int:
+        conversation = self._conversation
+        if not conversation.thinking:
+            return len(turns)
+        if conversation.all_tools or not conversation.drop_thinking:
+            return 0
+        if conversation.ending == "cue":
+            return len(turns)
+        asked = (i for i, turn in enumerate(turns) if turn[0].role in (*_USER_SIDE, "developer"))
+        return max(asked, default=0)
+
+    def _turn(self, turn: list[Message], keeps_reasoning: bool) -> None:
+        first = turn[0]
+        if first.role == "assistant":
+            self._assistant(first, keeps_reasoning)
+            if not first.without_eos:
+                self._markup(protocol.EOS)
+        elif first.role == "latest_reminder":
+            self._markup(protocol.LATEST_REMINDER)
+            self._text(first.content)
+        else:
+            self._markup(protocol.USER)
+            self._text("\n\n".join(self._user_blocks(turn)))
+            for message in turn:
+                self._tools(message.tools)
+                self._response_schema(message.response_schema)
+        task = turn[-1].task
+        if task == "action":
+            self._cue(self._conversation.thinking)
+        if task:
+            self._markup(protocol.TASKS[task])
+        self._after_task = task is not None
+
+    def _user_blocks(self, turn: list[Message]) -> Iterator[str]:
+        """Results take the order of the calls, as that is all that ties them to the calls."""
+        results = [message for message in turn if message.role == "tool"]
+        results.sort(key=lambda result: self._call_order.get(result.answers_call, 0))
+        next_result = iter(results)
+        for message in turn:
+            if message.role == "tool":
+                yield f"<tool_result>{next(next_result).content}</tool_result>"
+            elif message.role == "system" and message.content:
+                yield f"<system-reminder>\n{message.content}\n</system-reminder>"
+            elif message.content:
+                yield message.content
+
+    def _cue(self, thinking: bool) -> None:
+        self._markup(
+            protocol.ASSISTANT + (protocol.THINK_OPEN if thinking else protocol.THINK_CLOSE)
+        )
+
+    def _assistant(self, message: Message, keeps_reasoning: bool, still_open: bool = False) -> None:
+        if not self._after_task:
+            self._cue(keeps_reasoning)
+            if keeps_reasoning:
+                self._text(message.reasoning)
+                self._markup("" if still_open else protocol.THINK_CLOSE)
+        self._text(message.content)
+        if message.calls:
+            self._call_order = {call.id: rank for rank, call in enumerate(message.calls) if call.id}
+            self._markup(protocol.BLOCK_OPENING)
+            for call in message.calls:
+                self._call(call)
+            self._markup(f"</{protocol.DSML}tool_calls>")
+
+    def _invoke_opening(self, name: str) -> None:
+        self._markup(f"<{protocol.DSML}invoke")
+        self._text(f' name="{name}">\n')
+
+    def _call(self, call: PastCall) -> None:
+        self._invoke_opening(call.name)
+        for key, value in call.arguments.items():
+            is_string = isinstance(value, str)
+            self._markup(f"<{protocol.DSML}parameter")
+            self._text(f' name="{key}" string="{_json(is_string)}">')
+            self._text(value if is_string else _json(value))
+            self._markup(f"</{protocol.DSML}parameter>\n")
+        if not call.arguments:
+            self._text("\n")
+        self._markup(f"</{protocol.DSML}invoke>\n")
+
+    def _reply_opening(self, continued: Message | None) -> ReplyContext:
+        conversation = self._conversation
+        thinking = conversation.thinking and not conversation.must_call and not self._after_task
+        if continued:
+            thinking = thinking and not (continued.content or continued.calls)
+            self._assistant(continued, conversation.thinking, still_open=thinking)
+        elif conversation.ending == "closed" and not conversation.must_call:
+            thinking = False
+        elif not self._after_task:
+            self._cue(thinking)
+        if conversation.must_call:
+            self._markup(protocol.BLOCK_OPENING)
+            if conversation.named_tool:
+                self._invoke_opening(conversation.named_tool)
+        return ReplyContext(
+            thinking=thinking,
+            tools=conversation.all_tools,
+            in_block=conversation.must_call,
+            named_tool=conversation.named_tool,
+            content_so_far=continued.content if continued else "",
+        )
+
+
+def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    """Adjacent user text, tool results and late system messages share one user turn."""
+    turn: list[Message] = []
+    for message in messages:
+        if message.role == "system" and not (message.content or message.tools):
+            continue
+        joins = turn and {turn[-1].role, message.role} <= set(_USER_SIDE) and not turn[-1].task
+        if turn and not joins:
+            yield turn
+            turn = []
+        turn.append(message)
+    if turn:
+        yield turn
+
+
+def _merged(pieces: list[str]) -> Iterator[str]:
+    """Tokens span the joins between texts, so each run of text is tokenised as one."""
+    for is_marker, run in groupby(filter(None, pieces), key=lambda each: isinstance(each, Marker)):
+        if is_marker:
+            yield from run
+        else:
+            # Half a surrogate pair gets here from an escape in JSON, and goes back to being one.
+            yield "".join(run).encode(errors="backslashreplace").decode()
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

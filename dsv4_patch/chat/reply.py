@@ -1,0 +1,62 @@
+"""What the parser is told about a reply, the events that it gives, and their sum."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from dsv4_patch.chat.conversation import Tool
+
+
+@dataclass(frozen=True)
+class ReplyContext:
+    """Where the prompt left off."""
+
+    thinking: bool = False
+    # With no tools nothing is a call, and markup stays text.
+    tools: tuple[Tool, ...] = ()
+    in_block: bool = False
+    named_tool: str | None = None
+    content_so_far: str = ""
+
+
+class Part(Enum):
+    REASONING = auto()
+    REASONING_END = auto()
+    CONTENT = auto()
+    CALL_START = auto()
+    ARGUMENTS = auto()
+    # Never sent for a call that is cut off, whose arguments then stay invalid JSON.
+    CALL_END = auto()
+
+
+class Event(NamedTuple):
+    part: Part
+    # For CALL_START, the tool's name.
+    text: str = ""
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    reasoning: str | None
+    content: str | None
+    calls: list[Call]
+
+    @classmethod
+    def of(cls, events: Iterable[Event]) -> "Reply":
+        """Calls that never ended are left out."""
+        texts: dict[Part, list[str]] = {part: [] for part in Part}
+        calls = []
+        for part, text in events:
+            texts[part].append(text)
+            if part is Part.CALL_START:
+                texts[Part.ARGUMENTS].clear()
+            elif part is Part.CALL_END:
+                calls.append(Call(texts[Part.CALL_START][-1], "".join(texts[Part.ARGUMENTS])))
+        reasoning, content = "".join(texts[Part.REASONING]), "".join(texts[Part.CONTENT])
+        return cls(reasoning or None, content or None, calls)

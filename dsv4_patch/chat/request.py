@@ -1,0 +1,164 @@
+"""Reads an OpenAI chat-completions body into a `Conversation`."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall, Tool
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.protocol import TASKS
+from dsv4_patch.chat.values import refuse_constant
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "latest_reminder")
+EFFORTS: dict[str, Effort | None] = {
+    "none": None,
+    "minimal": "low",
+    "low": "low",
+    "medium": "high",
+    "high": "high",
+    "xhigh": "high",
+    "max": "max",
+    "ultra": "max",
+}
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+# It differs on every request, so it would defeat any prefix cache. Some converters glue the
+# next text straight onto its last `key=value;`.
+_BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header(?::(?: *[\w-]+=[^;\s]*;?)+|.*)\s*")
+
+
+def read_request(body: Mapping[str, Any], *, thinking_by_default: bool = False) -> Conversation:
+    """Raises `RequestError` for a malformed body."""
+    request = Field(body)
+    listed = list(request["messages"].items())
+    if not listed:
+        request["messages"].refuse("must hold at least one message")
+    messages = tuple(map(_message, listed))
+    thinking, effort = read_thinking(request, thinking_by_default)
+    response_format = request["response_format"]
+    schema = response_format["json_schema"]["schema"]
+    conversation = Conversation(
+        messages=messages,
+        tools=read_tools(request["tools"]),
+        thinking=thinking,
+        effort=effort,
+        drop_thinking=request["chat_template_kwargs"]["drop_thinking"].flag(default=True),
+        json_object=response_format["type"].text() == "json_object",
+        response_schema=schema.object() if schema.given else None,
+        ending=_ending(request, listed[-1]),
+    )
+    return _with_tool_choice(conversation, request["tool_choice"])
+
+
+def read_tools(tools: Field) -> tuple[Tool, ...]:
+    functions = (tool["function"] for tool in tools.items())
+    return tuple(
+        Tool(each["name"].name(), each["description"].text(), each["parameters"].object())
+        for each in functions
+    )
+
+
+def read_thinking(request: Field, by_default: bool) -> tuple[bool, Effort]:
+    """An explicit switch decides; failing that, asking for an effort implies thinking."""
+    options = request["chat_template_kwargs"]
+    thinking, effort = by_default, None
+    for field in (options["reasoning_effort"], request["reasoning_effort"]):
+        if field.given:
+            effort = EFFORTS[field.one_of(EFFORTS)]
+            thinking = effort is not None
+    for switch in (request["thinking"], options["enable_thinking"], options["thinking"]):
+        if isinstance(switch.value, Mapping):
+            thinking = switch["type"].one_of(("enabled", "adaptive", "disabled")) != "disabled"
+        else:
+            thinking = switch.flag(default=thinking)
+    return thinking, effort or "high"
+
+
+def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]:
+    options = request["chat_template_kwargs"]
+    key = "continue_final_message"
+    for field in (request[key], options[key], last["prefix"], last["wo_eos"]):
+        if field.flag():
+            if last["role"].text() != "assistant":
+                field.refuse("needs the last message to be the assistant's")
+            return "continue"
+    key = "add_generation_prompt"
+    return "cue" if options[key].flag(default=request[key].flag(default=True)) else "closed"
+
+
+def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation:
+    if isinstance(choice.value, Mapping):
+        name = choice["function"]["name"]
+        tools = tuple(tool for tool in conversation.tools if tool.name == name.name())
+        if not tools:
+            name.refuse("is not one of the tools")
+        return replace(conversation, tools=tools, must_call=True, named_tool=name.name())
+    mode = choice.one_of(("auto", "none", "required")) if choice.given else "auto"
+    if mode == "none":
+        messages = tuple(replace(message, tools=()) for message in conversation.messages)
+        return replace(conversation, tools=(), messages=messages)
+    if mode == "required" and not conversation.all_tools:
+        choice.refuse("is required, but there are no tools")
+    return replace(conversation, must_call=mode == "required")
+
+
+def _message(message: Field) -> Message:
+    role = message["role"].one_of(ROLES)
+    parts = _text_parts(message["content"], role)
+    if role == "system":
+        stripped = ((part, _BILLING_HEADER.sub("", part)) for part in parts)
+        parts = [rest for part, rest in stripped if rest or not part]
+    task = message["task"].one_of(TASKS) if message["task"].given else None
+    read = Message(role, "\n\n".join(parts), task=task)
+    if role == "assistant":
+        return replace(
+            read,
+            reasoning=message["reasoning"].text() or message["reasoning_content"].text(),
+            calls=tuple(_past_call(call) for call in message["tool_calls"].items()),
+            without_eos=message["wo_eos"].flag(),
+        )
+    if role == "tool":
+        return replace(read, answers_call=message["tool_call_id"].text() or None)
+    if role in ("system", "developer"):
+        schema = message["response_format"].object() or None
+        return replace(read, tools=read_tools(message["tools"]), response_schema=schema)
+    return read
+
+
+def _text_parts(content: Field, role: str) -> list[str]:
+    if isinstance(content.value, str):
+        return [content.text()]
+    if not content.given and role == "user":
+        content.refuse("is required")
+    return [_part_text(part, role) for part in content.items()]
+
+
+def _part_text(part: Field, role: str) -> str:
+    if isinstance(part.value, str):
+        return part.text()
+    kind = part["type"].name()
+    if kind in _TEXT_PARTS:
+        text = part[_TEXT_PARTS[kind]]
+        return text.text() if text.given else text.refuse("is required")
+    if role == "tool":
+        return f"[Unsupported {kind}]"
+    part["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
+
+
+def _past_call(call: Field) -> PastCall:
+    function = call["function"]
+    return PastCall(
+        call["id"].text() or None, function["name"].name(), _arguments(function["arguments"])
+    )
+
+
+def _arguments(arguments: Field) -> Mapping[str, Any]:
+    if not arguments.given or isinstance(arguments.value, Mapping):
+        return arguments.object()
+    text = arguments.text()
+    try:
+        parsed = json.loads(text, parse_constant=refuse_constant)
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"arguments": text}

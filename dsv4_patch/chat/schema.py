@@ -1,0 +1,67 @@
+"""The little that the parser asks of a tool's JSON schema, which may be of any shape."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+_TYPE_NAMES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
+
+
+class ToolSchema:
+    def __init__(self, root: Mapping[str, Any]) -> None:
+        self._root = root
+        self._types: dict[str, frozenset[str]] = {}
+
+    def declares(self, key: str) -> bool:
+        return key in self._properties
+
+    def types_of(self, key: str) -> frozenset[str]:
+        """JSON type names, with integers as numbers. Empty where the schema does not say."""
+        if key not in self._types:
+            branches = self._branches(self._properties.get(key, []))
+            self._types[key] = frozenset(name for each in branches for name in _own_types(each))
+        return self._types[key]
+
+    @cached_property
+    def _properties(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for branch in self._branches([self._root]):
+            properties = branch.get("properties")
+            if isinstance(properties, Mapping):
+                for key, schema in properties.items():
+                    found.setdefault(key, []).append(schema)
+        return found
+
+    def _branches(self, schemas: list[Any]) -> Iterator[Mapping[str, Any]]:
+        waiting, seen = list(schemas), set()
+        while waiting:
+            schema = waiting.pop()
+            if isinstance(schema, Mapping) and id(schema) not in seen:
+                seen.add(id(schema))
+                yield schema
+                waiting.append(self._resolve(schema.get("$ref")))
+                for combiner in ("anyOf", "oneOf", "allOf"):
+                    waiting += _as_list(schema.get(combiner))
+
+    def _resolve(self, reference: object) -> object:
+        if not isinstance(reference, str) or not reference.startswith("#"):
+            return None
+        target: object = self._root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, Mapping) else None
+        return target
+
+
+def _own_types(schema: Mapping[str, Any]) -> Iterator[str]:
+    for name in _as_list(schema.get("type")):
+        if isinstance(name, str):
+            yield "number" if name == "integer" else name
+    for value in _as_list(schema.get("enum")) + _as_list(schema.get("const")):
+        if type(value) in _TYPE_NAMES:
+            yield _TYPE_NAMES[type(value)]
+
+
+def _as_list(value: object) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

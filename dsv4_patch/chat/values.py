@@ -1,0 +1,102 @@
+"""Turns a parameter's text into JSON text. Numbers stay text, so they keep every digit."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import NoReturn
+
+WRAPPER_KEYS = ("arguments", "input")
+
+_MAX_WRAPPERS = 4
+_JSON_SPACE = " \t\r\n"
+_TYPE_BY_INITIAL = {
+    '"': "string",
+    "{": "object",
+    "[": "array",
+    "t": "boolean",
+    "f": "boolean",
+    "n": "null",
+}
+_SOLE_WRAPPER = re.compile(rf'\{{\s*"({"|".join(WRAPPER_KEYS)})"\s*:(.*)\}}', re.DOTALL)
+# An unclosed string runs to the end, or every quote in it would start another scan.
+_PYTHON_PIECE = re.compile(
+    r"""(?P<quote>['"])(?P<body>(?:(?!(?P=quote))[^\\]|\\.)*)(?P<closed>(?P=quote))?"""
+    r"|\b(?:True|False|None)\b|[()]|,(?=\s*[]})])",
+    re.DOTALL,
+)
+_JSON_SPELLING = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]", ",": ""}
+_IN_STRING = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["'\\/bfnrt])|[\\"\x00-\x1f]""")
+
+
+def escape(text: str) -> str:
+    """The inside of a JSON string. Escaping piece by piece equals escaping the whole."""
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def refuse_constant(constant: str) -> NoReturn:
+    """Python reads NaN and Infinity, which are not JSON."""
+    raise ValueError(constant)
+
+
+def typed_value(text: str, string_attribute: str, types: frozenset[str]) -> str:
+    """Where the attribute is missing or the text is not what it says, the schema decides."""
+    exact = text.strip(_JSON_SPACE)
+    if string_attribute == "false" and _is_json(exact):
+        return exact
+    value = None if string_attribute == "true" else _lenient_json(text)
+    if value is not None:
+        found = _TYPE_BY_INITIAL.get(value[0], "number")
+        if "string" not in types or found in types - {"string"}:
+            return value
+    return f'"{escape(text)}"'
+
+
+def object_in(text: str, declares: Callable[[str], bool]) -> str | None:
+    """The JSON object that `text` spells, less any wrappers that the tool does not declare."""
+    value = _object(text)
+    for _ in range(_MAX_WRAPPERS):
+        wrapper = _SOLE_WRAPPER.fullmatch(value or "")
+        inner = _object(wrapper[2]) if wrapper and not declares(wrapper[1]) else None
+        if inner is None:
+            break
+        value = inner
+    return value
+
+
+def _object(text: str) -> str | None:
+    value = _lenient_json(text)
+    if value and value[0] == '"':
+        value = _lenient_json(json.loads(value).encode(errors="backslashreplace").decode())
+    return value if value and value[0] == "{" else None
+
+
+def _lenient_json(text: str) -> str | None:
+    text = text.strip()
+    if _is_json(text):
+        return text
+    # Plain text such as "(1)" is not a tuple.
+    if text.startswith("(") and "," not in text:
+        return None
+    text = _PYTHON_PIECE.sub(_json_spelling, text)
+    return text if _is_json(text) else None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_int=len, parse_float=len, parse_constant=refuse_constant)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _json_spelling(piece: re.Match[str]) -> str:
+    if not piece["quote"]:
+        return _JSON_SPELLING[piece[0]]
+    return '"' + _IN_STRING.sub(_json_escape, piece["body"]) + ('"' if piece["closed"] else "")
+
+
+def _json_escape(match: re.Match[str]) -> str:
+    found = match[0]
+    if len(found) == 1:
+        return escape(found)
+    return "'" if found == "\\'" else found.replace("\\x", "\\u00")

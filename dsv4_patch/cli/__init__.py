@@ -1,0 +1,30 @@
+"""The `dsv4-patch` command. It exits 0 if all is well, 1 on findings, 2 if it could not run."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from dsv4_patch.cli import smoke, status
+from dsv4_patch.cli.report import CouldNotRun
+
+COMMANDS = {"status": status, "smoke": smoke}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="dsv4-patch", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="print JSON in place of a table")
+        module.add_arguments(command)
+    arguments = parser.parse_args(argv)
+    try:
+        report = COMMANDS[arguments.command].run(arguments)
+    except CouldNotRun as error:
+        print(f"dsv4-patch {arguments.command}: {error}", file=sys.stderr)
+        if arguments.json:
+            print(json.dumps({"error": str(error)}))
+        return 2
+    print(json.dumps(report.data, indent=2) if arguments.json else report.text)
+    return 1 if report.has_findings else 0

@@ -1,0 +1,132 @@
+"""What a patch says about itself. None of it needs vllm to be imported."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Guards(Enum):
+    """What is lost without the patch, which decides what happens when it cannot apply."""
+
+    CORRECTNESS = "correctness"
+    SPEED = "speed"
+
+
+class Symbol(NamedTuple):
+    """Written `package.module:Class.attribute`, or without the colon for a whole module."""
+
+    module: str
+    path: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Symbol":
+        module, _, path = text.partition(":")
+        return cls(module, tuple(path.split(".")) if path else ())
+
+    def __str__(self) -> str:
+        return f"{self.module}:{'.'.join(self.path)}" if self.path else self.module
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    target: Symbol
+    # From what is there now to what should be.
+    make: Callable[[Any], Any]
+    # The edit is to this entry of the dict at `target`.
+    key: str | None = None
+    # A vllm-ascend module that patches the same symbol as it is imported.
+    after: str | None = None
+
+
+@dataclass(eq=False)
+class Patch:
+    name: str
+    _: KW_ONLY
+    symptom: str
+    # Version specifiers by distribution. They only inform messages: the source decides.
+    releases: dict[str, str]
+    upstream: str
+    delete_when: str
+    # Given a VllmConfig: is this a server that must not go without the patch?
+    affects: Callable[[Any], bool]
+    guards: Guards = Guards.CORRECTNESS
+    # Naming a group makes the patch opt-in.
+    opt_in_group: str | None = None
+    # Upstream lacks the feature if this symbol is absent, and has the fix if that one is there.
+    needed_with: str | None = None
+    not_needed_with: str | None = None
+
+    # The folder that it was found in, which is a group too.
+    area: str = field(default="", init=False)
+    edits: list[Edit] = field(default_factory=list, init=False)
+    pinned: list[Symbol] = field(default_factory=list, init=False)
+    interfaces: dict[Symbol, tuple[str, ...]] = field(default_factory=dict, init=False)
+
+    @property
+    def names(self) -> set[str]:
+        """Every name that selects it in the ENABLE and SKIP variables."""
+        return {name for name in (self.name, self.area, self.opt_in_group, "all") if name}
+
+    def assumes(self, *symbols: str) -> None:
+        """Upstream code that the patch relies on. It must match the lock, as its targets must."""
+        self.pinned += map(Symbol.parse, symbols)
+
+    def uses(self, symbol: str, *parameters: str) -> None:
+        """An interface that must exist and take these parameters. Its body may change."""
+        self.interfaces[Symbol.parse(symbol)] = parameters
+
+    def replaces(
+        self, symbol: str, *, after: str | None = None, pinned: bool = True
+    ) -> Callable[[Function], Function]:
+        """Decorates `make(original)`, which returns a plain function or a subclass.
+
+        Use this for whatever torch.compile may trace or pickle may carry. `pinned=False` is for a
+        patch that is indifferent to the target's body.
+        """
+
+        def declare(make: Function) -> Function:
+            self.edits.append(Edit(Symbol.parse(symbol), make, after=after))
+            if pinned:
+                self.assumes(symbol)
+            else:
+                self.interfaces.setdefault(Symbol.parse(symbol), ())
+            if after:
+                self.assumes(after)
+            return make
+
+        return declare
+
+    def wraps(
+        self, symbol: str, *, after: str | None = None, pinned: bool = True
+    ) -> Callable[[Function], Function]:
+        """Decorates `wrapper(original, *args, **kwargs)`. A method's `self` is among the args.
+
+        For host-side code only: torch.compile skips these wrappers without a word.
+        """
+
+        def declare(wrapper: Function) -> Function:
+            replace = self.replaces(symbol, after=after, pinned=pinned)
+            replace(lambda original: _wrap(original, wrapper))
+            return wrapper
+
+        return declare
+
+    def registers(self, table: str, key: str, entry: object) -> None:
+        """Adds an entry to the dict behind one of upstream's registries."""
+        self.edits.append(Edit(Symbol.parse(table), lambda _: entry, key=key))
+
+
+def _wrap(original: Any, wrapper: Callable[..., Any]) -> Any:
+    # Importing wrapt takes over 100 ms, which `dsv4-patch status` can do without.
+    from wrapt import FunctionWrapper
+
+    if isinstance(original, staticmethod | classmethod):
+        return type(original)(_wrap(original.__func__, wrapper))
+
+    def call(_: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return wrapper(original, *(args if instance is None else (instance, *args)), **kwargs)
+
+    return FunctionWrapper(original, call)

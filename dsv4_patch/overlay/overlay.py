@@ -1,0 +1,125 @@
+"""Keeps the live symbols of one process in step with its patches."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dsv4_patch.overlay.declaration import Edit, Patch
+from dsv4_patch.overlay.lock import Lock
+from dsv4_patch.overlay.matching import State, Verdict, match
+from dsv4_patch.overlay.settings import SWITCH, Settings
+from dsv4_patch.overlay.site import Site
+from dsv4_patch.overlay.source import Upstream
+
+
+class Overlay:
+    def __init__(
+        self, patches: Sequence[Patch], settings: Settings, upstream: Upstream, lock: Lock
+    ) -> None:
+        self.patches = patches
+        self.settings = settings
+        self._upstream = upstream
+        self._lock = lock
+        self._verdicts: dict[Patch, Verdict] = {}
+        self._importing: set[str] = set()
+        self._half_built: set[str] = set()
+        self._mutex = threading.RLock()
+        self._requests = 0
+        edits = [edit for patch in patches for edit in patch.edits]
+        self._sites = {(edit.target, edit.key): Site(edit.target, edit.key) for edit in edits}
+        self._watched = {name for edit in edits for name in (edit.target.module, edit.after)}
+
+    @contextmanager
+    def importing(self, module: str) -> Iterator[None]:
+        """Goes around a module's execution.
+
+        Edits that come `after` it are lifted meanwhile, so that it patches the original and ours
+        end up outermost. Those inside it are lifted too, which matters on a reload.
+        """
+        if module not in self._watched:
+            yield
+            return
+        self._importing.add(module)
+        self._half_built.add(module)
+        try:
+            self.synchronise()
+            yield
+            self._half_built.discard(module)
+        finally:
+            self._importing.discard(module)
+            self.synchronise()
+
+    def synchronise(self) -> None:
+        """Apply every edit whose target is imported, and lift every other."""
+        with self._mutex:
+            self._requests += 1
+            # Making an edit may import a watched module. That asks for another pass, afterwards.
+            if self._requests > 1:
+                return
+            try:
+                while self._requests:
+                    for patch in self.patches:
+                        self._synchronise(patch)
+                    self._requests -= 1
+            finally:
+                self._requests = 0
+
+    def undo(self, name: str) -> None:
+        (patch,) = (patch for patch in self.patches if patch.name == name)
+        with self._mutex:
+            self._withdraw(patch, Verdict(State.OFF, "undone"))
+
+    def verdict(self, patch: Patch) -> Verdict:
+        static = self._static_verdict(patch)
+        if static.state is not State.PENDING:
+            return static
+        waiting = []
+        for edit in patch.edits:
+            site = self._sites[edit.target, edit.key]
+            if edit not in site.edits:
+                waiting.append(edit.target.module)
+            elif not site.is_ours():
+                return Verdict(State.OVERWRITTEN, f"other code has replaced {edit.target}")
+        if waiting:
+            return Verdict(State.PENDING, f"{static.reason}; waits for {waiting[0]}")
+        return Verdict(State.APPLIED, static.reason)
+
+    def _synchronise(self, patch: Patch) -> None:
+        for edit in patch.edits:
+            try:
+                self._set(edit, self._is_ready(edit) and self._fits(patch))
+            except Exception as error:
+                # Other models must still start. The launch check stops those that need it.
+                reason = f"applying it to {edit.target} failed: {error!r}"
+                self._withdraw(patch, Verdict(State.DRIFTED, reason))
+
+    def _static_verdict(self, patch: Patch) -> Verdict:
+        if patch not in self._verdicts:
+            why_off = self.settings.why_off(patch)
+            verdict = (
+                Verdict(State.OFF, why_off) if why_off else match(patch, self._upstream, self._lock)
+            )
+            if verdict.state is State.PENDING and not self.settings.switched_on:
+                verdict = Verdict(State.OFF, f"{verdict.reason}; {SWITCH} is not 1")
+            self._verdicts[patch] = verdict
+        return self._verdicts[patch]
+
+    def _fits(self, patch: Patch) -> bool:
+        return self._static_verdict(patch).state is State.PENDING
+
+    def _is_ready(self, edit: Edit) -> bool:
+        module = edit.target.module
+        is_built = module in sys.modules and module not in self._half_built
+        return is_built and edit.after not in self._importing
+
+    def _set(self, edit: Edit, wanted: bool) -> None:
+        site = self._sites[edit.target, edit.key]
+        if (edit in site.edits) != wanted:
+            others = [each for each in site.edits if each is not edit]
+            site.set_edits([*others, edit] if wanted else others)
+
+    def _withdraw(self, patch: Patch, verdict: Verdict) -> None:
+        self._verdicts[patch] = verdict
+        for edit in patch.edits:
+            self._set(edit, wanted=False)

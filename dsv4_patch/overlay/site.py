@@ -1,0 +1,93 @@
+"""One upstream symbol or registry entry, and the edits that are on it."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dsv4_patch.boot import WATCHED_PACKAGES
+from dsv4_patch.overlay.declaration import Edit, Symbol
+
+_ABSENT = object()
+_MAX_FOREIGN_WRAPPERS = 100
+
+
+class Site:
+    def __init__(self, target: Symbol, key: str | None) -> None:
+        self._target = target
+        self._key = key
+        self._original: Any = _ABSENT
+        self._written: Any = _ABSENT
+        # Each edit's result is kept, since a subclass that was made twice would be two classes.
+        self._layers: list[tuple[Edit, Any]] = []
+
+    @property
+    def edits(self) -> list[Edit]:
+        return [edit for edit, _ in self._layers]
+
+    def is_ours(self) -> bool:
+        """Someone else's wrapper around ours still calls ours, if it says what it wraps."""
+        live = self._read()
+        for _ in range(_MAX_FOREIGN_WRAPPERS):
+            if live is self._layers[-1][1]:
+                return True
+            live = getattr(live, "__wrapped__", None)
+        return False
+
+    def set_edits(self, edits: list[Edit]) -> None:
+        """Later edits go around earlier ones. With none, the original is back."""
+        former_original = self._original
+        if not self._layers:
+            self._original = self._written = self._read()
+            if self._original is _ABSENT and self._key is None:
+                raise AttributeError(f"{self._target} does not exist")
+        value, layers = self._original, []
+        for depth, edit in enumerate(edits):
+            is_unchanged = self.edits[: depth + 1] == edits[: depth + 1]
+            value = self._layers[depth][1] if is_unchanged else edit.make(value)
+            layers.append((edit, value))
+        # What someone else has put here since is theirs to keep.
+        if self._read() is self._written:
+            self._write(value)
+            if self._key is None and len(self._target.path) == 1:
+                self._repair_aliases(value, former_original, {edit.after for edit in edits})
+            self._written = value
+        self._layers = layers
+
+    def _resolve(self, path: Sequence[str]) -> Any:
+        found: Any = sys.modules.get(self._target.module)
+        for name in path:
+            # getattr could run a module's __getattr__, which may import a hardware back end.
+            found = inspect.getattr_static(found, name, _ABSENT)
+        return found
+
+    def _read(self) -> Any:
+        found = self._resolve(self._target.path)
+        return found if self._key is None or found is _ABSENT else found.get(self._key, _ABSENT)
+
+    def _write(self, value: Any) -> None:
+        *outer, name = self._target.path
+        if self._key is None:
+            setattr(self._resolve(outer), name, value)
+        elif value is _ABSENT:
+            del self._resolve(self._target.path)[self._key]
+        else:
+            self._resolve(self._target.path)[self._key] = value
+
+    def _repair_aliases(self, value: Any, former_original: Any, patchers: set[str | None]) -> None:
+        """`from x import y` copies a binding, in an import cycle even before we can patch it.
+
+        Copies of what a reload or vllm-ascend has since replaced are stale too, but for the one
+        that vllm-ascend keeps in order to call it.
+        """
+        for module_name, namespace in _upstream_namespaces():
+            stale = [self._written] if module_name in patchers else [self._written, former_original]
+            # Equal constants are one object, so for them identity would prove nothing.
+            stale_ids = {id(each) for each in stale if callable(each)}
+            namespace.update({k: value for k, v in list(namespace.items()) if id(v) in stale_ids})
+
+
+def _upstream_namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, module in list(sys.modules.items()):
+        if module is not None and name.partition(".")[0] in WATCHED_PACKAGES:
+            yield name, vars(module)

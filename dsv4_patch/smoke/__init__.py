@@ -1,0 +1,1 @@
+"""Checks of a live server, over HTTP alone."""

@@ -1,0 +1,1 @@
+"""Patches that let the engine speak a model's chat format."""

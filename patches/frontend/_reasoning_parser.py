@@ -1,0 +1,52 @@
+"""Our parser behind vllm's reasoning interface.
+
+The engine asks it when a grammar may begin. Chat completions use it for text only beside another
+tool parser; otherwise they go through `_replies`, which also knows how a reply ended.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm.entrypoints.openai.protocol import DeltaMessage
+from vllm.reasoning import ReasoningParser
+
+from dsv4_patch.chat import ReplyContext, ReplyParser, protocol
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.request import read_thinking
+
+
+class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
+    def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(tokenizer, *args, **kwargs)
+        options = Field({"chat_template_kwargs": kwargs.get("chat_template_kwargs")})
+        self._context = ReplyContext(thinking=read_thinking(options, by_default=False)[0])
+        self._open = self.vocab.get(protocol.THINK_OPEN)
+        self._close = self.vocab.get(protocol.THINK_CLOSE)
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        tags = (token for token in reversed(input_ids) if token in (self._open, self._close))
+        return self._close is None or next(tags, None) == self._close
+
+    def extract_content_ids(self, input_ids: list[int]) -> list[int]:
+        return input_ids[input_ids.index(self._close) + 1 :] if self._close in input_ids else []
+
+    def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
+        reply = ReplyParser.parse(self._context, model_output)
+        return reply.reasoning, reply.content or ""
+
+    def extract_reasoning_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+    ) -> Any:
+        """One instance serves all choices, so it keeps no state. The tag is one token, so no
+        delta ends inside it.
+        """
+        if not self._context.thinking or protocol.THINK_CLOSE in previous_text:
+            return DeltaMessage(content=delta_text)
+        reasoning, _, content = delta_text.partition(protocol.THINK_CLOSE)
+        return DeltaMessage(reasoning=reasoning or None, content=content or None)

@@ -1,0 +1,52 @@
+"""Our parser behind vllm's tool interface, for callers that ask the registry.
+
+Chat completions go through `_replies`, which also knows how a reply ended.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm.entrypoints.openai.protocol import DeltaMessage, ExtractedToolCallInformation
+from vllm.tool_parsers import ToolParser
+
+from dsv4_patch.chat import ReplyContext
+from dsv4_patch.chat.conversation import Tool
+from dsv4_patch.chat.openai_wire import ChoiceParser, ReplyOptions
+
+
+class V4ToolParser(ToolParser):  # type: ignore[misc]
+    _stream: ChoiceParser | None = None
+
+    def extract_tool_calls(self, model_output: str, request: Any) -> Any:
+        choice = {"message": {"content": model_output}, "finish_reason": "stop"}
+        message = _parser(request).whole(choice)["message"]
+        return ExtractedToolCallInformation(tools_called=bool(message["tool_calls"]), **message)
+
+    def extract_tool_calls_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+        request: Any,
+    ) -> Any:
+        self._stream = self._stream or _parser(request)
+        finish = "stop" if self.model_tokenizer.eos_token_id in delta_token_ids else None
+        choice = {"index": 0, "delta": {"content": delta_text}, "finish_reason": finish}
+        deltas = [each["delta"] for each in self._stream.streamed(choice)]
+        content = "".join(delta.get("content", "") for delta in deltas)
+        calls = [call for delta in deltas for call in delta.get("tool_calls", ())]
+        return DeltaMessage(content=content or None, tool_calls=calls) if deltas else None
+
+
+def _parser(request: Any) -> ChoiceParser:
+    # The Responses API has no `function` level, and has tools of other kinds.
+    functions = (getattr(tool, "function", tool) for tool in request.tools or ())
+    tools = tuple(
+        Tool(each.name, "", each.parameters or {})
+        for each in functions
+        if hasattr(each, "parameters")
+    )
+    return ChoiceParser(ReplyOptions(ReplyContext(tools=tools), reasoning_fields=()))

@@ -1,0 +1,29 @@
+"""`LLM(tokenizer_mode="deepseek_v4").chat(...)`, which does not go through the server's code."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.patches._servers import V4_FLAG_VALUE
+from dsv4_patch.patches.frontend._declaration import frontend_patch
+
+patch = frontend_patch(
+    "offline-chat",
+    symptom="LLM.chat asks for a chat template, which V4 does not have.",
+    upstream="vllm 0.20.2 renders V4 prompts offline too",
+)
+
+_TARGET = "vllm.entrypoints.llm:LLM.preprocess_chat"
+patch.uses(_TARGET, "messages", "tools", "chat_template_kwargs")
+
+
+@patch.wraps(_TARGET, pinned=False)
+def write_prompts(preprocess: Callable[..., Any], llm: Any, *args: Any, **kwargs: Any) -> Any:
+    if llm.model_config.tokenizer_mode != V4_FLAG_VALUE:
+        return preprocess(llm, *args, **kwargs)
+    body = inspect.signature(preprocess).bind(llm, *args, **kwargs).arguments
+    messages = body["messages"]
+    batch = messages if messages and isinstance(messages[0], list) else [messages]
+    tokenizer = llm.get_tokenizer()
+    prompts = (tokenizer.prompt_for({**body, "messages": each}) for each in batch)
+    return [{"prompt_token_ids": tokenizer.prompt_tokenizer.token_ids(each)} for each in prompts]

@@ -1,0 +1,43 @@
+"""Lets `reasoning_effort` go up to `max`, on servers that write V4 prompts."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from dsv4_patch.chat.request import EFFORTS
+from dsv4_patch.patches._servers import V4_FLAG_VALUE
+from dsv4_patch.patches.frontend._declaration import CHAT_REQUEST, CREATE_CHAT, frontend_patch
+
+patch = frontend_patch(
+    "reasoning-effort",
+    symptom='reasoning_effort="max" is an HTTP 400.',
+    upstream="vllm 0.23.0 accepts seven efforts",
+)
+patch.assumes(f"{CHAT_REQUEST}.reasoning_effort")
+
+_STOCK_EFFORTS = (None, "low", "medium", "high")
+
+
+@patch.replaces(CHAT_REQUEST, pinned=False)
+def accept_every_effort(request_class: Any) -> Any:
+    from pydantic import create_model
+
+    effort: Any = Literal[tuple(EFFORTS)] | None
+    return create_model(
+        request_class.__name__,
+        __base__=request_class,
+        __module__=request_class.__module__,
+        reasoning_effort=(effort, None),
+        # DeepSeek's own API switches thinking with this.
+        thinking=(Any, None),
+    )
+
+
+@patch.wraps(CREATE_CHAT, pinned=False)
+async def refuse_for_other_models(
+    create: Callable[..., Any], serving: Any, request: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The request class is made before the model is known, so it lets these through for all."""
+    is_ours = serving.model_config.tokenizer_mode == V4_FLAG_VALUE
+    if not is_ours and request.reasoning_effort not in _STOCK_EFFORTS:
+        return serving.create_error_response("reasoning_effort: must be one of low, medium, high")
+    return await create(serving, request, *args, **kwargs)

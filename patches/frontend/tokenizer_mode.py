@@ -1,0 +1,39 @@
+"""`--tokenizer-mode deepseek_v4`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.patches._servers import V4_FLAG_VALUE
+from dsv4_patch.patches.frontend._declaration import PACKAGE, frontend_patch
+
+patch = frontend_patch(
+    "tokenizer-mode",
+    symptom="--tokenizer-mode deepseek_v4 is unknown, and V4 has no chat template.",
+    upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",
+)
+patch.uses("vllm.tokenizers.registry:_TokenizerRegistry.register", "module", "class_name")
+patch.uses("vllm.tokenizers.hf:CachedHfTokenizer.from_pretrained")
+patch.registers(
+    "vllm.tokenizers.registry:TokenizerRegistry.tokenizers",
+    V4_FLAG_VALUE,
+    (f"{PACKAGE}._tokenizer", "V4Chat"),
+)
+patch.uses("vllm.v1.engine.input_processor:InputProcessor.__init__", "vllm_config", "tokenizer")
+
+
+@patch.wraps("vllm.engine.arg_utils:EngineArgs.add_cli_args", pinned=False)
+def list_in_help(add_cli_args: Callable[..., Any], parser: Any) -> Any:
+    parser = add_cli_args(parser)
+    option = parser._option_string_actions["--tokenizer-mode"]
+    option.metavar = sorted([*option.metavar, V4_FLAG_VALUE])
+    line = f'- "{V4_FLAG_VALUE}" will write DeepSeek-V4 prompts.\n\n'
+    option.help = option.help.replace("- Other custom", f"{line}- Other custom")
+    return parser
+
+
+@patch.wraps("vllm.v1.engine.input_processor:InputProcessor.__init__", pinned=False)
+def detect_revision(init: Callable[..., None], processor: Any, *args: Any, **kwargs: Any) -> None:
+    """This is where the tokenizer first meets the model's config, before any weights load."""
+    init(processor, *args, **kwargs)
+    if processor.model_config.tokenizer_mode == V4_FLAG_VALUE and processor.tokenizer is not None:
+        processor.tokenizer.use_checkpoint(processor.model_config)

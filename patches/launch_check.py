@@ -1,0 +1,35 @@
+"""Says what was applied, and stops a server that would run without a patch that it needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.launch import LAUNCH_CHECK, logger, problems, summary
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._servers import speaks_v4
+
+patch = Patch(
+    LAUNCH_CHECK,
+    symptom="a server starts unpatched, and nothing says so.",
+    releases={"vllm": ">=0.13.0"},
+    upstream="none; it is part of the overlay",
+    delete_when="never",
+    affects=speaks_v4,
+)
+
+
+@patch.wraps("vllm.engine.arg_utils:EngineArgs.create_engine_config", pinned=False)
+def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    config = create(*args, **kwargs)
+    overlay = current_overlay()
+    logger.info(summary(overlay))
+    for warning in problems(overlay, config):
+        logger.warning(warning)
+    return config
+
+
+@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device", pinned=False)
+def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
+    """By now vllm-ascend has applied its worker patches, and no weights are loaded."""
+    problems(current_overlay(), worker.vllm_config)
+    return init_device(worker)

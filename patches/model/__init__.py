@@ -1,0 +1,1 @@
+"""Patches that let the engine know a model."""

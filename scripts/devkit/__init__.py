@@ -1,0 +1,1 @@
+"""What the scripts and the test suite share. Standard library only, and never shipped."""

@@ -1,0 +1,77 @@
+"""Serve DeepSeek-V4's API from real vllm and vllm-ascend, with no NPU and scripted replies."""
+
+import argparse
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from devkit.cache import step
+from devkit.image import Image
+from devkit.models import TINY_V4, write_model
+from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, PRODUCTION_FLAGS, ServerExited, serve
+from devkit.stacks import BASE_IMAGE
+
+_SCRIPTED = (
+    "The replies are SCRIPTED: there is no NPU and no model. The API server, tokenizer, scheduler\n"
+    "and KV manager are the real ones; a stand-in worker recites the model's raw output."
+)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--serve", action="store_true", help="leave the server up until Ctrl-C")
+    keep_serving = parser.parse_args().serve
+    # The server has a session of its own, so only our clean-up stops it.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        with TemporaryDirectory(prefix="dsv4-demo-") as folder:
+            return _demonstrate(Path(folder), keep_serving)
+    except ServerExited as log:
+        raise SystemExit(f"\n{log}\nvllm serve did not start.") from None
+    except KeyboardInterrupt:
+        return 130
+
+
+def _demonstrate(folder: Path, keep_serving: bool) -> int:
+    _say(f"{_SCRIPTED}\n\n1. Build the base image for a CPU: vllm-ascend {BASE_IMAGE} and its vllm")
+    image = Image.create(BASE_IMAGE, folder / "image")
+    model = write_model(folder / "DeepSeek-V4-tiny", TINY_V4)
+    _say(f"  ready in {image.stack}\n\n2. Try the V4 flags on the stock image")
+    with step("starting vllm serve"):
+        refusal = _stock_refusal(image, model)
+    _say(f"  stock refuses: {refusal}\n\n3. Install the overlay, and switch it on")
+    with step("pip install ."):
+        image.install_overlay()
+    _say("  export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n\n4. The same line, async scheduling and MTP on")
+    with ExitStack() as running:
+        with step("starting vllm serve"):
+            server = running.enter_context(
+                serve(image, model, PRODUCTION_FLAGS, **BASE_IMAGE_V4, **OVERLAY_ON)
+            )
+        applied = server.log.read_text().partition("dsv4-patch applied")[2].partition("\n")[0]
+        _say(f"  dsv4-patch applied{applied}\n\n5. dsv4-patch smoke {server.url}\n")
+        smoke = subprocess.run([image.command, "smoke", server.url], env=image.environment())
+        _say(f"\n{_SCRIPTED}")
+        if keep_serving:
+            _say(f"\nServing at {server.url}/v1 until Ctrl-C. The log is {server.log}")
+            _say('Choose a reply with "vllm_xargs": {"script": "..."} in a request.')
+            return server.process.wait()
+        return smoke.returncode
+
+
+def _stock_refusal(image: Image, model: Path) -> str:
+    try:
+        with serve(image, model, PRODUCTION_FLAGS, **BASE_IMAGE_V4):
+            raise SystemExit("The stock image took the flags, so it is not stock.")
+    except ServerExited as log:
+        last_line = str(log).strip().rpartition("\n")[2]
+        if "deepseek_v4" not in last_line:
+            raise
+        return last_line.rpartition("Error: ")[2].partition(" (")[0].strip("'")
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)

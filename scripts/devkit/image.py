@@ -1,0 +1,62 @@
+"""A throwaway layer on a stack, so that installing the overlay leaves the cached stack stock."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from devkit.cache import CACHE, REPO, run
+from devkit.stacks import stack_prefix
+
+_LOCAL_ONLY = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+# The caller's own vllm settings must not leak in; without bytecode each start takes a minute more.
+_NOT_INHERITED = ("VLLM_", "USE_MULTI_BLOCK_POOL", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+
+
+@dataclass(frozen=True)
+class Image:
+    stack: Path
+    folder: Path
+
+    @classmethod
+    def create(cls, stack_name: str, folder: Path) -> "Image":
+        stack = stack_prefix(stack_name)
+        run(stack / "bin/python", "-m", "venv", "--system-site-packages", "--without-pip", folder)
+        return cls(stack, folder)
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def command(self) -> Path:
+        return self.folder / "bin" / "dsv4-patch"
+
+    @property
+    def vllm(self) -> list[str | Path]:
+        return [self.python, self.stack / "bin" / "vllm"]
+
+    def install_overlay(self) -> None:
+        run(self.python, "-m", "pip", "install", copy_checkout(self.folder / "checkout"))
+
+    def environment(self, **variables: str) -> dict[str, str]:
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        private = {
+            # vllm-ascend writes a file under ~/.config at every start.
+            "HOME": str(self.folder),
+            "VLLM_CACHE_ROOT": str(CACHE / "vllm" / self.stack.name),
+        }
+        return {**inherited, **_LOCAL_ONLY, **private, **variables}
+
+
+def copy_checkout(destination: Path) -> Path:
+    """Building in place would leave a build/ folder whose stale files reach later wheels."""
+    leftovers = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    return Path(shutil.copytree(REPO, destination, symlinks=True, ignore=leftovers))

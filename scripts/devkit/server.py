@@ -1,0 +1,88 @@
+"""Runs the real `vllm serve` on loopback, with the scripted worker in place of the NPU."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from devkit.image import Image
+
+OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
+BASE_IMAGE_V4 = {"USE_MULTI_BLOCK_POOL": "1"}
+V4_FLAGS = (
+    *("--tokenizer-mode", "deepseek_v4", "--tool-call-parser", "deepseek_v4"),
+    *("--enable-auto-tool-choice", "--reasoning-parser", "deepseek_v4"),
+)
+# The production line, but for one rank and no CPU binding.
+PRODUCTION_FLAGS = (
+    *("--max_model_len", "131072", "--max-num-batched-tokens", "8192", "--max-num-seqs", "16"),
+    *("--tensor-parallel-size", "1", "--enable-expert-parallel", "--quantization", "ascend"),
+    "--async-scheduling",
+    *("--speculative-config", '{"num_speculative_tokens": 1, "method": "mtp"}'),
+    *("--additional-config", '{"multistream_overlap_shared_expert": true}'),
+    *("--compilation-config", '{"cudagraph_mode":"FULL_DECODE_ONLY"}'),
+    *V4_FLAGS,
+)
+_NO_NPU_FLAGS = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
+_START_SECONDS = 400
+
+
+class ServerExited(Exception):
+    """`vllm serve` did not come up. The message is its log."""
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    log: Path
+    process: "subprocess.Popen[bytes]"
+
+
+@contextmanager
+def serve(image: Image, model: Path, flags: Sequence[str], **variables: str) -> Iterator[Server]:
+    port = free_port()
+    log = image.folder / f"server-{port}.log"
+    address = ("--host", "127.0.0.1", "--port", str(port))
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [*image.vllm, "serve", model, *flags, *_NO_NPU_FLAGS, *address],
+            env=image.environment(**variables),
+            cwd=image.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    server = Server(f"http://127.0.0.1:{port}", log, process)
+    try:
+        _wait_until_healthy(server)
+        yield server
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _wait_until_healthy(server: Server) -> None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + _START_SECONDS
+    while server.process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), direct.open(f"{server.url}/health", timeout=5):
+            return
+        time.sleep(0.25)
+    raise ServerExited(server.log.read_text())

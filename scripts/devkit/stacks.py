@@ -1,0 +1,104 @@
+"""A stack is one Ascend image's Python packages, unedited, on a CPU build of torch."""
+
+import shutil
+from dataclasses import dataclass
+from inspect import getsource
+from pathlib import Path
+
+from devkit.cache import CACHE, REPO, cached, digest, run, step
+from devkit.tools import RESOLVE_AS_OF, pip_install, tools_python
+
+
+@dataclass(frozen=True)
+class Stack:
+    vllm: str
+    vllm_ascend: str
+    torch: str
+    pins: tuple[str, ...]
+
+
+BASE_IMAGE = "0.13.0rc3"
+STACKS = {
+    BASE_IMAGE: Stack(
+        vllm="0.13.0",
+        vllm_ascend="0.13.0rc3",
+        torch="2.8.0",
+        pins=("numpy<2", "fastapi<0.124", "opencv-python-headless<=4.11.0.86"),
+    ),
+}
+
+_BUILD_TOOLS = ("setuptools<81", "setuptools-scm", "setuptools-rust", "wheel", "jinja2")
+# vllm-ascend's own list also names torch-npu and triton-ascend, which need CANN.
+_ASCEND_REQUIREMENTS = ("numba", "scipy", "pandas", "msgpack", "decorator")
+_COMPILE_NOTHING = {
+    "VLLM_TARGET_DEVICE": "empty",
+    "SOC_VERSION": "ascend910b1",
+    "COMPILE_CUSTOM_KERNELS": "0",
+    "CARGO": "/bin/false",
+    "RUSTC": "/bin/false",
+}
+
+
+def stack_prefix(name: str) -> Path:
+    """Build the stack if need be. It holds the torch_npu stand-in, but not the overlay."""
+    stack = STACKS[name]
+    recipe = digest(stack, RESOLVE_AS_OF, _BUILD_TOOLS, _ASCEND_REQUIREMENTS, getsource(_build))
+    prefix = cached(CACHE / "stacks" / name, recipe, lambda folder: _build(stack, folder))
+    _install_twin(prefix)
+    return prefix
+
+
+def stack_sources(name: str) -> dict[str, Path]:
+    """The folder of each upstream package."""
+    sources = stack_prefix(name) / "src"
+    return {"vllm": sources / "vllm/vllm", "vllm_ascend": sources / "vllm-ascend/vllm_ascend"}
+
+
+def _build(stack: Stack, prefix: Path) -> None:
+    python = prefix / "bin" / "python"
+    installer = (tools_python(), Path(__file__).with_name("conda_install.py"))
+    with step(f"installing Python and torch {stack.torch} for the CPU"):
+        specs = ("python 3.11.*", f"pytorch {stack.torch}.* cpu_generic*", "torchvision", "pip")
+        run(*installer, prefix, CACHE / "downloads" / "conda", *specs)
+        pip_install(python, *_BUILD_TOOLS)
+    with step(f"installing vllm {stack.vllm} from source"):
+        # pip refuses the download if it calls itself "+empty".
+        source = _unpack_sdist(prefix, "vllm", stack.vllm, VLLM_VERSION_OVERRIDE=stack.vllm)
+        overrides = prefix / "overrides.txt"
+        overrides.write_text(f"torch=={stack.torch}\ntriton; sys_platform == 'none'\n")
+        pip_install(
+            python,
+            *("--no-build-isolation-package", "vllm", "--overrides", overrides, "-e", source),
+            *stack.pins,
+            *_ASCEND_REQUIREMENTS,
+            **_COMPILE_NOTHING,
+        )
+    with step(f"installing vllm-ascend {stack.vllm_ascend} from source"):
+        source = _unpack_sdist(prefix, "vllm-ascend", stack.vllm_ascend)
+        pip_install(python, "--no-deps", "--no-build-isolation", "-e", source, **_COMPILE_NOTHING)
+
+
+def _unpack_sdist(prefix: Path, project: str, version: str, **variables: str) -> Path:
+    sources = prefix / "src"
+    run(
+        *(prefix / "bin" / "python", "-m", "pip", "download", "--dest", sources, "--no-deps"),
+        *("--no-build-isolation", "--no-binary", project, f"{project}=={version}"),
+        **_COMPILE_NOTHING,
+        **variables,
+    )
+    (archive,) = sources.glob("*.tar.gz")
+    run("tar", "-xzf", archive, "-C", sources)
+    archive.unlink()
+    return (sources / archive.name.removesuffix(".tar.gz")).rename(sources / project)
+
+
+def _install_twin(prefix: Path) -> None:
+    twin = REPO / "tests" / "twin"
+
+    def install(folder: Path) -> None:
+        with step("installing the torch_npu stand-in"):
+            shutil.copytree(twin, folder, dirs_exist_ok=True)
+            pip_install(prefix / "bin" / "python", "--reinstall", "--no-deps", folder)
+
+    recipe = digest(files=[*twin.rglob("*.py"), twin / "pyproject.toml"])
+    cached(prefix / "src" / "twin", recipe, install)

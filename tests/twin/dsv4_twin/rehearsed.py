@@ -1,0 +1,47 @@
+"""Rehearsed answers to the questions of `dsv4-patch smoke`, in the model's raw format.
+
+Like the model, they go by the prompt alone: they think only after the thinking cue, call only
+tools that are listed, and carry on from a prefilled call.
+"""
+
+import json
+
+BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
+FALLBACK = "This server recites scripted replies: no model is running."
+
+
+def invoke(name, **arguments):
+    parameters = "".join(
+        f'<｜DSML｜parameter name="{key}" string="{str(isinstance(value, str)).lower()}">'
+        f"{value if isinstance(value, str) else json.dumps(value)}</｜DSML｜parameter>\n"
+        for key, value in arguments.items()
+    )
+    return f'<｜DSML｜invoke name="{name}">\n{parameters}</｜DSML｜invoke>\n'
+
+
+def block(*invokes):
+    return BLOCK_OPENING + "".join(invokes) + "</｜DSML｜tool_calls>"
+
+
+def answer(prompt):
+    history, _, begun = prompt.rpartition("<｜Assistant｜>")
+    question = history.rpartition("<｜User｜>")[2]
+    if BLOCK_OPENING in begun:
+        call = block(invoke("get_weather", city="Oslo"))
+        return call.removeprefix(begun.removeprefix("</think>"))
+    thought = "The script has an answer to this.</think>" if begun == "<think>" else ""
+    return thought + _reply(question, has_tools="### Available Tool Schemas" in history)
+
+
+def _reply(question, has_tools):
+    if question.startswith("<tool_result>"):
+        result = question.removeprefix("<tool_result>").partition("</tool_result>")[0]
+        return f"The tool says: {result}"
+    if "17 + 25" in question:
+        return "42"
+    if has_tools and "Book a table" in question:
+        return block(invoke("book_table", zip_code="02134", guests=4, outdoor=True, dishes=["cod"]))
+    cities = [city for city in ("Oslo", "Lima") if city in question]
+    if has_tools and cities:
+        return block(*(invoke("get_weather", city=city) for city in cities))
+    return FALLBACK

@@ -1,0 +1,10 @@
+class Stream:
+    pass
+
+
+class Event:
+    pass
+
+
+class ExternalEvent:
+    pass
