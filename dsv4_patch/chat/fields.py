@@ -30,10 +30,14 @@ class Field:
         return self.value or {}
 
     def items(self) -> Iterator["Field"]:
-        # pydantic hands some lists over as iterators.
         if isinstance(self.value, str | Mapping) or not isinstance(self.value, Iterable | None):
             self.refuse("must be a list")
-        for index, item in enumerate(self.value or ()):
+        try:
+            # pydantic hands some lists over as iterators, which validate as they go.
+            items = list(self.value or ())
+        except ValueError as error:
+            self.refuse(str(error))
+        for index, item in enumerate(items):
             yield Field(item, f"{self.path}[{index}]")
 
     def text(self) -> str:

@@ -5,6 +5,7 @@ from dsv4_patch.patches._servers import speaks_v4
 
 PACKAGE = __name__.rpartition(".")[0]
 CHAT_REQUEST = "vllm.entrypoints.openai.protocol:ChatCompletionRequest"
+SERVING = "vllm.entrypoints.openai.serving_engine:OpenAIServing"
 SERVING_CHAT = "vllm.entrypoints.openai.serving_chat:OpenAIServingChat"
 CREATE_CHAT = f"{SERVING_CHAT}.create_chat_completion"
 

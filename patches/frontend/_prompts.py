@@ -15,6 +15,25 @@ _CHAT_FIELDS = {"tool_choice", "reasoning_effort", "thinking", "response_format"
 Preprocessed = tuple[Any, list[Any]]
 
 
+def keep_sent_messages(request_class: Any) -> Any:
+    """pydantic holds lists to OpenAI's types, so it would refuse an image in a tool result."""
+    from pydantic import model_validator
+
+    class ChatCompletionRequest(request_class):  # type: ignore[misc]
+        __module__, __qualname__ = request_class.__module__, request_class.__qualname__
+        _sent_messages: Any = None
+
+        @model_validator(mode="wrap")
+        @classmethod
+        def _keep_sent_messages(cls, sent: Any, validate: Callable[[Any], Any]) -> Any:
+            request = validate(sent)
+            if isinstance(sent, dict):
+                request._sent_messages = sent["messages"]
+            return request
+
+    return ChatCompletionRequest
+
+
 async def preprocess_chat(
     stock: Callable[..., Any],
     serving: Any,
@@ -26,7 +45,8 @@ async def preprocess_chat(
     """Chat completions, /tokenize, Responses and pooling all come through here."""
     try:
         if serving.model_config.tokenizer_mode == V4_FLAG_VALUE and tokenizer is not None:
-            return await _v4_prompt(serving, request, tokenizer, {**options, "messages": messages})
+            options["messages"] = getattr(request, "_sent_messages", None) or messages
+            return await _v4_prompt(serving, request, tokenizer, options)
         rendered: Preprocessed = await stock(serving, request, tokenizer, messages, **options)
         if _is_chat(serving):
             return _from_template(serving, request, rendered, options["tool_dicts"])

@@ -25,8 +25,6 @@ def name_the_way_out(guard: Callable[..., None], processor: Any, params: Any) ->
         if params.logits_processors or not speaks_v4(processor.vllm_config):
             raise
         fields = [name for name, neutral in _NEUTRAL.items() if getattr(params, name) != neutral]
-        if params.bad_words_token_ids:
-            fields.append("bad_words")
         if params.structured_outputs:
             fields.append("response_format (or structured_outputs)")
         raise ValueError(

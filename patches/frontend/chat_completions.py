@@ -5,8 +5,14 @@ refuses beside drafts. Here the prompt opens the call instead. Stock then runs w
 out of the way, and ours reads the raw text, knowing whether the model or a limit ended it.
 """
 
-from dsv4_patch.patches.frontend._declaration import CREATE_CHAT, SERVING_CHAT, frontend_patch
-from dsv4_patch.patches.frontend._prompts import preprocess_chat
+from dsv4_patch.patches.frontend._declaration import (
+    CHAT_REQUEST,
+    CREATE_CHAT,
+    SERVING,
+    SERVING_CHAT,
+    frontend_patch,
+)
+from dsv4_patch.patches.frontend._prompts import keep_sent_messages, preprocess_chat
 from dsv4_patch.patches.frontend._replies import streamed_reply, whole_reply
 
 patch = frontend_patch(
@@ -15,12 +21,12 @@ patch = frontend_patch(
     upstream="https://github.com/vllm-project/vllm/issues/58228",
 )
 
-_ENGINE = "vllm.entrypoints.openai.serving_engine:OpenAIServing"
 patch.assumes(
     CREATE_CHAT,
-    f"{_ENGINE}._normalize_prompt_tokens_to_input",
-    f"{_ENGINE}._parse_tool_calls_from_content",
+    f"{SERVING}._normalize_prompt_tokens_to_input",
+    f"{SERVING}._parse_tool_calls_from_content",
 )
-patch.wraps(f"{_ENGINE}._preprocess_chat")(preprocess_chat)
+patch.replaces(CHAT_REQUEST, pinned=False)(keep_sent_messages)
+patch.wraps(f"{SERVING}._preprocess_chat")(preprocess_chat)
 patch.wraps(f"{SERVING_CHAT}.chat_completion_stream_generator")(streamed_reply)
 patch.wraps(f"{SERVING_CHAT}.chat_completion_full_generator")(whole_reply)
