@@ -1,0 +1,1 @@
+"""Data and helpers that several test files share."""
