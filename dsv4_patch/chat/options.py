@@ -1,6 +1,8 @@
 """Checks of the request fields that steer generation, where a bad value would reach the engine."""
 
+import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 
 from dsv4_patch.chat.fields import Field
@@ -12,7 +14,10 @@ MAX_NESTING = 100
 
 # What msgpack can carry to the engine.
 _INTEGERS = range(-(2**63), 2**64)
+_HOLD_TOKEN_IDS = ("prompt", "stop_token_ids", "allowed_token_ids", "token_ids", "tokens")
 _GRAMMARS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
+# xgrammar reads patterns as C strings, and one that begins with NUL takes the server down.
+_NUL_IN_JSON = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 
 
 def check_shapes(body: Field) -> None:
@@ -40,11 +45,11 @@ def check_options(options: Field, vocabulary_size: int) -> None:
             # Tools reach the engine only as prompt text.
             if name != "tools":
                 _check_sendable(leaf)
+            is_token = name in _HOLD_TOKEN_IDS and isinstance(leaf.value, int)
+            if is_token and not 0 <= leaf.value < vocabulary_size:
+                leaf.refuse(f"must hold token ids from 0 to {vocabulary_size - 1}")
     if options["n"].given and not 1 <= options["n"].value <= MAX_CHOICES:
         options["n"].refuse(f"must be from 1 to {MAX_CHOICES}")
-    for name in ("stop_token_ids", "tokens"):
-        if any(not 0 <= token < vocabulary_size for token in options[name].value or ()):
-            options[name].refuse(f"must hold token ids below {vocabulary_size}")
     if not all(key.strip().isdecimal() for key in options["logit_bias"].object()):
         options["logit_bias"].refuse("must have token ids as its keys")
     for word in options["bad_words"].items():
@@ -60,6 +65,9 @@ def _leaves(field: Field, top: Field, depth: int = 0) -> Iterator[Field]:
         for key in field.value:
             Field(key, field.path).check_unicode()
             yield from _leaves(field[key], top, depth + 1)
+    elif isinstance(field.value, list) and set(map(type, field.value)) == {int}:
+        # A prompt may be a million ids, and only its extremes can be out of range.
+        yield from (Field(extreme(field.value), field.path) for extreme in (min, max))
     elif isinstance(field.value, list):
         for item in field.items():
             yield from _leaves(item, top, depth + 1)
@@ -83,6 +91,10 @@ def _check_grammar(response_format: Field, structured: Field) -> None:
         # vllm validates only what is truthy, but compiles whatever is there.
         if structured[name].value in ("", False):
             structured[name].refuse("must not be empty or false")
+    for field in (response_format, *(structured[name] for name in _GRAMMARS)):
+        is_json_text = field.path.endswith(("json", "tag")) and isinstance(field.value, str)
+        if _NUL_IN_JSON.search(field.value if is_json_text else json.dumps(field.value)):
+            field.refuse(r"must not hold a NUL character; in a pattern, write \x00")
     has_format = kind not in ("", "text")
     has_grammar = any(structured[name].given for name in _GRAMMARS)
     if has_format and has_grammar:

@@ -56,9 +56,9 @@ class V4Chat:
         return encode(read_request(body), self.revision)
 
     def apply_chat_template(
-        self, messages: Any, tools: Any = None, *, tokenize: bool = True, **options: Any
+        self, conversation: Any, tools: Any = None, *, tokenize: bool = True, **options: Any
     ) -> str | list[int]:
-        body = {"messages": messages, "tools": tools, "chat_template_kwargs": options}
+        body = {"messages": conversation, "tools": tools, "chat_template_kwargs": options}
         prompt = self.prompt_for(body)
         return self.prompt_tokenizer.token_ids(prompt) if tokenize else prompt.text
 

@@ -46,16 +46,10 @@ async def check_fields(check_model: Callable[..., Any], serving: Any, request: A
             check_options(Field(options), serving.model_config.get_vocab_size())
         except RequestError as error:
             return serving.create_error_response(str(error))
-        _drop_explicit_defaults(request, Field(options))
+        if options.get("max_tokens", 0) is None:
+            # This is valid, but stock fails an assertion on it.
+            request.max_tokens = type(request).model_fields["max_tokens"].default
     return await check_model(serving, request)
-
-
-def _drop_explicit_defaults(request: Any, options: Field) -> None:
-    """Both are valid. Stock makes an empty grammar of one, and fails an assertion on the other."""
-    if options["response_format"]["type"].value == "text":
-        request.response_format = None
-    if "max_tokens" in options.object() and not options["max_tokens"].given:
-        request.max_tokens = type(request).model_fields["max_tokens"].default
 
 
 def _plain(value: Any) -> Any:
@@ -71,10 +65,13 @@ def _plain(value: Any) -> Any:
 @patch.wraps(
     "vllm.v1.engine.input_processor:InputProcessor._validate_structured_output", pinned=False
 )
-def name_the_grammar(validate: Callable[..., None], processor: Any, params: Any) -> None:
+def check_grammar(validate: Callable[..., None], processor: Any, params: Any) -> None:
+    if not speaks_v4(processor.vllm_config):
+        return validate(processor, params)
+    # A text response_format and the Responses API each make an empty one, which stock refuses.
+    if params.structured_outputs and params.structured_outputs.all_constraints_none():
+        params.structured_outputs = None
     try:
-        validate(processor, params)
+        return validate(processor, params)
     except Exception as error:
-        if not speaks_v4(processor.vllm_config):
-            raise
         raise ValueError(f"response_format (or structured_outputs): {error}") from None

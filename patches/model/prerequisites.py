@@ -44,25 +44,19 @@ def explain_missing_module(adapt_patch: Callable[..., Any], *args: Any, **kwargs
 
 @patch.wraps("vllm.engine.arg_utils:EngineArgs.create_model_config", pinned=False)
 def check_for_v4(create: Callable[..., Any], arguments: Any) -> Any:
-    try:
-        model_config = create(arguments)
-    except Exception:
-        _refuse_if_unprepared(_architectures_on_disk(arguments))
-        raise
-    _refuse_if_unprepared(model_config.architectures)
-    return model_config
-
-
-def _refuse_if_unprepared(architectures: list[str] | None) -> None:
-    if not names_v4(architectures):
-        return
+    """Making the config can print the traceback, but only the result shows any overrides."""
     from vllm_ascend import envs
 
     cures = [_BROKEN_WHEEL] if _is_broken_wheel() else []
     if not envs.USE_MULTI_BLOCK_POOL:
         cures.append(_SET_THE_VARIABLE)
-    if cures:
-        raise Refusal("; and ".join(cures))
+    refusal = Refusal("; and ".join(cures))
+    if cures and names_v4(_architectures_on_disk(arguments)):
+        raise refusal
+    model_config = create(arguments)
+    if cures and names_v4(model_config.architectures):
+        raise refusal
+    return model_config
 
 
 def _is_broken_wheel() -> bool:
@@ -79,5 +73,5 @@ def _architectures_on_disk(arguments: Any) -> list[str] | None:
         folder = arguments.hf_config_path or arguments.model
         return list(get_hf_file_to_dict("config.json", folder, arguments.revision)["architectures"])
     except Exception:
-        # Then the error at hand is about the config, and says more than this one would.
+        # vllm is about to read the same config, and will say what is wrong with it.
         return None

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from devkit.cache import CACHE, REPO, run
 from devkit.stacks import stack_prefix
@@ -54,6 +57,15 @@ class Image:
             "VLLM_CACHE_ROOT": str(CACHE / "vllm" / self.stack.name),
         }
         return {**inherited, **_LOCAL_ONLY, **private, **variables}
+
+
+@contextmanager
+def temporary_image(stack_name: str) -> Iterator[Image]:
+    """With the overlay installed."""
+    with TemporaryDirectory(prefix="dsv4-image-") as folder:
+        image = Image.create(stack_name, Path(folder))
+        image.install_overlay()
+        yield image
 
 
 def copy_checkout(destination: Path) -> Path:

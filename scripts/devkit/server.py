@@ -29,6 +29,8 @@ PRODUCTION_FLAGS = (
     *("--compilation-config", '{"cudagraph_mode":"FULL_DECODE_ONLY"}'),
     *V4_FLAGS,
 )
+# A proxy cannot reach loopback.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _NO_NPU_FLAGS = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
 _START_SECONDS = 400
 
@@ -79,10 +81,9 @@ def free_port() -> int:
 
 
 def _wait_until_healthy(server: Server) -> None:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _START_SECONDS
     while server.process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), direct.open(f"{server.url}/health", timeout=5):
+        with suppress(OSError), DIRECT.open(f"{server.url}/health", timeout=5):
             return
         time.sleep(0.25)
     raise ServerExited(server.log.read_text())

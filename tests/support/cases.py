@@ -17,6 +17,14 @@ def typed(value):
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
+def is_json(text):
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
 def tool(name, **properties):
     schemas = {key: {"type": s} if isinstance(s, str) else s for key, s in properties.items()}
     parameters = {"type": "object", "properties": schemas}

@@ -55,11 +55,15 @@ def json_value(rng, pieces=WORDS, depth=2):
         lambda: rng.randint(-4000, 4000) / 8,
     ]
     if depth:
-        makers.append(lambda: [json_value(rng, pieces, depth - 1) for _ in range(rng.randint(0, 3))])
+        makers.append(
+            lambda: [json_value(rng, pieces, depth - 1) for _ in range(rng.randint(0, 3))]
+        )
         makers.append(lambda: json_object(rng, pieces, depth - 1))
     return rng.choice(makers)()
 
 
 def json_object(rng, pieces=WORDS, depth=2, least=0):
-    keys = rng.sample(("port", "days", "路径", "a b", "x.y-z", "name", "string"), rng.randint(least, 4))
+    keys = rng.sample(
+        ("port", "days", "路径", "a b", "x.y-z", "name", "string"), rng.randint(least, 4)
+    )
     return {key: json_value(rng, pieces, depth) for key in keys}

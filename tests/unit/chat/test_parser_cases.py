@@ -55,7 +55,9 @@ def test_case(case):
     ],
     ids=lambda each: each[:30],
 )
-def test_a_value_takes_its_type_from_the_attribute_and_then_the_schema(attributes, value, arguments):
+def test_a_value_takes_its_type_from_the_attribute_and_then_the_schema(
+    attributes, value, arguments
+):
     assert one_parameter(attributes, value) == arguments
 
 

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import pytest
 
+from devkit.runaways import RUNAWAYS
 from dsv4_patch.chat import Reply, ReplyContext, ReplyParser, Revision, encode, read_request
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import EOS
@@ -13,8 +14,7 @@ from dsv4_patch.chat.reply import Part
 from dsv4_patch.chat.request import read_tools
 from dsv4_twin.rehearsed import block, invoke
 from support import randomly
-from support.cases import CASES, assistant, past_call, tool, typed, user
-from support.runaways import RUNAWAYS
+from support.cases import CASES, assistant, is_json, past_call, tool, typed, user
 
 TOOL = tool("tide", port="string", days="integer")
 TOOLS = read_tools(Field([TOOL, *(each for case in CASES for each in case["tools"])]))
@@ -36,14 +36,6 @@ def events_of(context, deltas, truncated=False):
 def joined(events):
     runs = groupby(events, key=lambda event: event.part)
     return [(part, "".join(event.text for event in run)) for part, run in runs]
-
-
-def is_json(text):
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
 
 
 def test_any_split_of_any_text_gives_the_events_of_the_whole(rng):
@@ -78,7 +70,10 @@ def test_a_turn_that_the_encoder_wrote_parses_back_to_itself(rng):
             call["function"]["arguments"] = json.dumps(each)
         body = {"tools": [TOOL], "thinking": thinking, "add_generation_prompt": False}
         turn = assistant(content, *calls, reasoning=reasoning)
-        asked = encode(read_request({**body, "messages": [user("?")], "add_generation_prompt": True}), Revision.JULY)
+        asked = encode(
+            read_request({**body, "messages": [user("?")], "add_generation_prompt": True}),
+            Revision.JULY,
+        )
         answered = encode(read_request({**body, "messages": [user("?"), turn]}), Revision.JULY)
         output = answered.text.removeprefix(asked.text).removesuffix(EOS)
 

@@ -1,0 +1,19 @@
+"""Measure the overlay against stock in one run. It exits 1 if a target is missed."""
+
+import argparse
+
+from devkit.bench import parser, start_up, stream
+
+BENCHMARKS = {"start-up": start_up.measure, "parser": parser.measure, "stream": stream.measure}
+
+
+def main() -> int:
+    command = argparse.ArgumentParser(description=__doc__)
+    command.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all of them")
+    name = command.parse_args().name
+    all_met = True
+    for each in [name] if name else BENCHMARKS:
+        for figure in BENCHMARKS[each]():
+            print(figure, flush=True)
+            all_met &= figure.is_met
+    return 0 if all_met else 1

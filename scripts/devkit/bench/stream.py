@@ -1,0 +1,72 @@
+"""The API server's CPU time for a streamed reply, beside stock with its V3.2 parsers."""
+
+import json
+import os
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+from devkit.bench.figure import Figure
+from devkit.image import temporary_image
+from devkit.models import TINY_V4, write_model
+from devkit.server import BASE_IMAGE_V4, DIRECT, OVERLAY_ON, V4_FLAGS, Server, serve
+from devkit.stacks import BASE_IMAGE
+
+_WORDS = 2000
+_TOOLS = [{"type": "function", "function": {"name": "write", "parameters": {"type": "object"}}}]
+_REPLIES = {
+    "reasoning and an answer": "{words}</think>{words}",
+    "one long argument": (
+        '</think>\n\n<｜DSML｜{block}>\n<｜DSML｜invoke name="write">\n'
+        '<｜DSML｜parameter name="text" string="true">{words}{words}</｜DSML｜parameter>\n'
+        "</｜DSML｜invoke>\n</｜DSML｜{block}>"
+    ),
+}
+_STOCK_FLAGS = (
+    *("--enable-auto-tool-choice", "--tool-call-parser", "deepseek_v32"),
+    *("--reasoning-parser", "deepseek_r1", "--chat-template", "{{ messages[0].content }}<think>"),
+)
+
+
+def measure() -> Iterator[Figure]:
+    with temporary_image(BASE_IMAGE) as image:
+        model = write_model(image.folder / "model", TINY_V4)
+        small = ("--max-model-len", "8192")
+        with (
+            serve(image, model, (*small, *_STOCK_FLAGS), **BASE_IMAGE_V4) as stock,
+            serve(image, model, (*small, *V4_FLAGS), **BASE_IMAGE_V4, **OVERLAY_ON) as patched,
+        ):
+            for name, reply in _REPLIES.items():
+                theirs = _cpu_seconds(stock, reply, block="function_calls")
+                ours = _cpu_seconds(patched, reply, block="tool_calls")
+                basis = f"{ours:.2f} s against {theirs:.2f} s for {2 * _WORDS} tokens"
+                yield Figure(f"API server CPU, streaming {name}", ours / theirs, "x", 1.25, basis)
+
+
+def _cpu_seconds(server: Server, reply: str, block: str) -> float:
+    body = {
+        "messages": [{"role": "user", "content": "Go on."}],
+        "tools": _TOOLS,
+        "stream": True,
+        "chat_template_kwargs": {"thinking": True},
+        "vllm_xargs": {"script": reply.format(words=" tide" * _WORDS, block=block)},
+    }
+    request = urllib.request.Request(
+        f"{server.url}/v1/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
+    )
+
+    def once() -> float:
+        before = _cpu_so_far(server)
+        with DIRECT.open(request) as response:
+            response.read()
+        return _cpu_so_far(server) - before
+
+    return min(once(), once())
+
+
+def _cpu_so_far(server: Server) -> float:
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    user, system = fields[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -1,0 +1,43 @@
+import json
+
+import pytest
+
+from support.cases import each_case, is_json, typed
+
+WAYS = {
+    "whole": ("production", {}),
+    "one token a step": ("production", {"stream": True, "tokens_per_step": 1}),
+    "four tokens a step": ("synchronous", {"stream": True, "tokens_per_step": 4}),
+}
+
+
+@each_case
+@pytest.mark.parametrize("way", WAYS)
+def test_case(request, way, case):
+    server_name, options = WAYS[way]
+    server = request.getfixturevalue(server_name)
+    body = {"chat_template_kwargs": {"thinking": case["thinking"]}, **options}
+    if case["tools"]:
+        body["tools"] = case["tools"]
+    is_cut = case["finish"] == "length"
+    if is_cut:
+        counted = server.post("/tokenize", {"prompt": case["output"], "add_special_tokens": False})
+        body["max_tokens"] = counted.json()["count"]
+
+    turn = server.turn(case["output"], **body)
+
+    # Only a stream's last call may be cut off, and then it must not be runnable.
+    if "stream" in options and turn.calls and not is_json(turn.calls[-1]["arguments"]):
+        turn.calls.pop()
+    calls = [{**call, "arguments": json.loads(call["arguments"])} for call in turn.calls]
+    found = {"reasoning": turn.reasoning, "content": turn.content, "tool_calls": calls}
+    assert typed(found) == typed(case["expect"])
+    assert turn.finish == ("length" if is_cut else "tool_calls" if calls else "stop")
+
+
+@pytest.mark.parametrize("tokens", [1, 4])
+def test_the_steps_have_the_size_that_the_cases_ask_for(synchronous, tokens):
+    """A busy API server may merge steps, but never splits one."""
+    turn = synchronous.turn("go" + " go" * 200, tokens, stream=True)
+    sizes = [delta["content"].count("go") for delta in turn.deltas if delta.get("content")]
+    assert min(sizes[1:-1]) == tokens

@@ -1,0 +1,55 @@
+"""Starting things in an image."""
+
+import subprocess
+from contextlib import contextmanager
+from textwrap import dedent
+
+import pytest
+
+from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, ServerExited, serve
+from support.api import Api
+
+PATCHED = {**OVERLAY_ON, **BASE_IMAGE_V4}
+STOCK = {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": "all"}
+# It saves importing everything again. The production server spawns, as `vllm serve` does.
+FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
+SMALL = ("--max-model-len", "8192")
+PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+
+
+def mtp(drafts):
+    return ("--speculative-config", f'{{"num_speculative_tokens": {drafts}, "method": "mtp"}}')
+
+
+@contextmanager
+def api(image, model, flags, variables):
+    with serve(image, model, flags, **FORK | variables) as server:
+        yield Api(server)
+
+
+def failed_start(image, model, flags, variables):
+    """The log of a server that must not come up."""
+    with pytest.raises(ServerExited) as exited, api(image, model, flags, variables):
+        pass
+    return str(exited.value)
+
+
+def execute(image, *command, status=0, **variables):
+    done = subprocess.run(
+        command,
+        env=image.environment(**variables),
+        cwd=image.folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def run_python(image, source, *arguments, **variables):
+    """From a file, so that spawned children can import it."""
+    script = image.folder / "script.py"
+    script.write_text(dedent(source))
+    return execute(image, image.python, script, *arguments, **variables)
