@@ -12,8 +12,8 @@ from support.cases import tool, user
 from support.launching import FORK, PATCHED, SMALL, api, run_python
 
 TOOLS = [tool("tide", port="string")]
-SAID = "Hm.</think>So." + block(invoke("tide", port="Hull"))
-PARSED = Turn("Hm.", "So.", [{"name": "tide", "arguments": '{"port": "Hull"}'}], "tool_calls")
+SAID = "Hm.</think>So" + block(invoke("tide", port="Hull"))
+PARSED = Turn("Hm.", "So", [{"name": "tide", "arguments": '{"port": "Hull"}'}], "tool_calls")
 THINK = {"chat_template_kwargs": {"thinking": True}}
 V4_PROMPT = "<｜begin▁of▁sentence｜><｜User｜>Hello<｜Assistant｜></think>"
 
@@ -62,7 +62,7 @@ def test_the_parsers_work_behind_a_jinja_template(image, v4):
         assert server.prompt(**THINK) == "Hello<think>"
         for stream in (False, True):
             assert server.turn(SAID, tools=TOOLS, stream=stream, **THINK) == PARSED
-            assert server.turn("So.", stream=stream) == Turn(content="So.", finish="stop")
+            assert server.turn("So", stream=stream) == Turn(content="So", finish="stop")
 
 
 @pytest.mark.slow
@@ -73,7 +73,7 @@ def test_the_parsers_work_behind_a_jinja_template(image, v4):
         (
             "--tool-call-parser",
             "hermes",
-            "Hm.</think>So.<tool_call>\n"
+            "Hm.</think>So<tool_call>\n"
             '{"name": "tide", "arguments": {"port": "Hull"}}\n</tool_call>',
         ),
     ],
@@ -83,7 +83,7 @@ def test_either_parser_works_beside_another_of_vllms(image, v4, flag, parser, sa
     with api(image, v4, (*SMALL, *V4_FLAGS, flag, parser), PATCHED) as server:
         assert server.turn(said, tools=TOOLS, **THINK) == PARSED
         streamed = server.turn(said, tools=TOOLS, stream=True, **THINK)
-        assert (streamed.reasoning, streamed.content) == ("Hm.", "So.")
+        assert (streamed.reasoning, streamed.content) == ("Hm.", "So")
         assert [call["name"] for call in streamed.calls] == ["tide"]
 
 
