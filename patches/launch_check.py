@@ -6,7 +6,7 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import LAUNCH_CHECK, logger, problems, summary
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._servers import speaks_v4
+from dsv4_patch.patches._servers import runs_v4, speaks_v4
 
 patch = Patch(
     LAUNCH_CHECK,
@@ -22,7 +22,7 @@ patch = Patch(
 def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     config = create(*args, **kwargs)
     overlay = current_overlay()
-    logger.info(summary(overlay))
+    logger.info("dsv4-patch %s", summary(overlay))
     for warning in problems(overlay, config):
         logger.warning(warning)
     return config
@@ -33,3 +33,12 @@ def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
     """By now vllm-ascend has applied its worker patches, and no weights are loaded."""
     problems(current_overlay(), worker.vllm_config)
     return init_device(worker)
+
+
+@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config", pinned=False)
+def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only now has the model's own module been imported, and its patches applied."""
+    if runs_v4(worker.vllm_config):
+        problems(current_overlay(), worker.vllm_config)
+        logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
+    return initialise(worker, *args, **kwargs)

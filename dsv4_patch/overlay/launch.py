@@ -26,7 +26,7 @@ def summary(overlay: Overlay) -> str:
     for patch in overlay.patches:
         names[overlay.verdict(patch).state].append(patch.name)
     groups = (f"{state.value}: {', '.join(names[state])}" for state in State if state in names)
-    return f"dsv4-patch {'; '.join(groups)}"
+    return "; ".join(groups)
 
 
 def problems(overlay: Overlay, config: object) -> list[str]:

@@ -88,7 +88,7 @@ class Overlay:
     def _synchronise(self, patch: Patch) -> None:
         for edit in patch.edits:
             try:
-                self._set(edit, self._is_ready(edit) and self._fits(patch))
+                self._set(edit, self._is_ready(edit) and self.fits(patch))
             except Exception as error:
                 # Other models must still start. The launch check stops those that need it.
                 reason = f"applying it to {edit.target} failed: {error!r}"
@@ -105,7 +105,7 @@ class Overlay:
             self._verdicts[patch] = verdict
         return self._verdicts[patch]
 
-    def _fits(self, patch: Patch) -> bool:
+    def fits(self, patch: Patch) -> bool:
         return self._static_verdict(patch).state is State.PENDING
 
     def _is_ready(self, edit: Edit) -> bool:

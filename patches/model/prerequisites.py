@@ -8,18 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._servers import names_v4, runs_v4
+from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._servers import names_v4
+from dsv4_patch.patches.model._config_file import config_on_disk
 
-patch = Patch(
+patch = base_image_patch(
     "v4-prerequisites",
     symptom="a missing variable or the broken PyPI wheel ends in an unrelated traceback.",
-    releases={"vllm-ascend": "==0.13.0rc3"},
     upstream="vllm-ascend commit 58ea73f959 mends the wheel, but was never released",
-    delete_when="0.13.0rc3 is no longer supported",
-    affects=runs_v4,
-    needed_with="vllm_ascend.core.kv_state_scheduler",
 )
 patch.assumes("vllm_ascend.patch.platform")
 
@@ -42,16 +39,16 @@ def explain_missing_module(adapt_patch: Callable[..., Any], *args: Any, **kwargs
         raise
 
 
-@patch.wraps("vllm.engine.arg_utils:EngineArgs.create_model_config", pinned=False)
+@patch.wraps(CREATE_MODEL_CONFIG, pinned=False)
 def check_for_v4(create: Callable[..., Any], arguments: Any) -> Any:
-    """Making the config can print the traceback, but only the result shows any overrides."""
+    """Making the config can print the traceback, but a remote one is known only then."""
     from vllm_ascend import envs
 
     cures = [_BROKEN_WHEEL] if _is_broken_wheel() else []
     if not envs.USE_MULTI_BLOCK_POOL:
         cures.append(_SET_THE_VARIABLE)
     refusal = Refusal("; and ".join(cures))
-    if cures and names_v4(_architectures_on_disk(arguments)):
+    if cures and names_v4(config_on_disk(arguments).get("architectures")):
         raise refusal
     model_config = create(arguments)
     if cures and names_v4(model_config.architectures):
@@ -64,14 +61,3 @@ def _is_broken_wheel() -> bool:
 
     root = Path(vllm_ascend.__file__).parent
     return not all((root / folder).is_dir() for folder in _NOT_IN_THE_WHEEL)
-
-
-def _architectures_on_disk(arguments: Any) -> list[str] | None:
-    from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
-
-    try:
-        folder = arguments.hf_config_path or arguments.model
-        return list(get_hf_file_to_dict("config.json", folder, arguments.revision)["architectures"])
-    except Exception:
-        # vllm is about to read the same config, and will say what is wrong with it.
-        return None

@@ -1,4 +1,4 @@
-"""Serve DeepSeek-V4's API from real vllm and vllm-ascend, with no NPU and scripted replies."""
+"""Serve DeepSeek-V4 from real vllm and vllm-ascend with no NPU: scripted chat, then real logits."""
 
 import argparse
 import signal
@@ -10,12 +10,33 @@ from tempfile import TemporaryDirectory
 from devkit.cache import step
 from devkit.image import Image
 from devkit.models import TINY_V4, write_model
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, PRODUCTION_FLAGS, ServerExited, serve
+from devkit.server import (
+    BASE_IMAGE_V4,
+    FORK,
+    OVERLAY_ON,
+    PRODUCTION_FLAGS,
+    ServerExited,
+    mtp,
+    serve,
+)
 from devkit.stacks import BASE_IMAGE
+from devkit.twin import (
+    FP32,
+    TOLERANCE,
+    W8A8,
+    random_prompts,
+    serve_on_twin,
+    start_oracle,
+    write_checkpoint,
+)
 
 _SCRIPTED = (
-    "The replies are SCRIPTED: there is no NPU and no model. The API server, tokenizer, scheduler\n"
-    "and KV manager are the real ones; a stand-in worker recites the model's raw output."
+    "The chat replies are SCRIPTED: there is no NPU and no trained model. The API server,\n"
+    "tokenizer, scheduler and KV manager are real; a stand-in worker recites the raw output."
+)
+_REAL_NUMBERS = (
+    "Real numbers: vllm-ascend's own worker runs a tiny, random W8A8 checkpoint with MTP,\n"
+    "   on PyTorch stand-ins for the NPU's ops"
 )
 
 
@@ -51,15 +72,38 @@ def _demonstrate(folder: Path, keep_serving: bool) -> int:
             server = running.enter_context(
                 serve(image, model, PRODUCTION_FLAGS, **BASE_IMAGE_V4, **OVERLAY_ON)
             )
-        applied = server.log.read_text().partition("dsv4-patch applied")[2].partition("\n")[0]
+        applied = server.log.read_text().partition("dsv4-patch applied")[2].partition(";")[0]
         _say(f"  dsv4-patch applied{applied}\n\n5. dsv4-patch smoke {server.url}\n")
         smoke = subprocess.run([image.command, "smoke", server.url], env=image.environment())
-        _say(f"\n{_SCRIPTED}")
+        _say(f"\n{_SCRIPTED}\n\n6. {_REAL_NUMBERS}")
+        is_exact = _compare_logits(image, folder)
         if keep_serving:
             _say(f"\nServing at {server.url}/v1 until Ctrl-C. The log is {server.log}")
             _say('Choose a reply with "vllm_xargs": {"script": "..."} in a request.')
             return server.process.wait()
-        return smoke.returncode
+        return smoke.returncode or int(not is_exact)
+
+
+def _compare_logits(image: Image, folder: Path) -> bool:
+    with step("writing the checkpoint"):
+        checkpoint = write_checkpoint(image, folder / "DeepSeek-V4-tiny-W8A8", "--w8a8")
+    sizes = ("--max-model-len", "1024", "--max-num-seqs", "2", "--max-num-batched-tokens", "384")
+    flags = (*sizes, *W8A8, *mtp(1), "--async-scheduling", "--enforce-eager")
+    rows, errors = [], {}
+    with start_oracle(image) as oracle:
+        for name, switch in (("stock", {}), ("patched", OVERLAY_ON)):
+            variables = BASE_IMAGE_V4 | FP32 | FORK | switch
+            with (
+                step(f"serving it, {name}"),
+                serve_on_twin(image, checkpoint, flags, **variables) as twin,
+            ):
+                run = twin.generate(random_prompts(110, 760), 40)
+            errors[name] = error = oracle.logit_error(checkpoint, run)
+            accepted = f"{run.accepted} of {run.drafted}"
+            rows.append(f"  {name:9}{error.worst:<13.2g}{error.median:<14.2g}{accepted}")
+    _say(f"\n  Logit error against transformers, over {error.rows} positions:\n")
+    _say("\n".join([f"  {'':9}{'worst':13}{'median':14}drafts accepted", *rows]))
+    return errors["patched"].worst < TOLERANCE
 
 
 def _stock_refusal(image: Image, model: Path) -> str:

@@ -19,6 +19,8 @@ _LOCAL_ONLY = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+# The models are tiny, and several processes share the cores.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # The caller's own vllm settings must not leak in; without bytecode each start takes a minute more.
 _NOT_INHERITED = ("VLLM_", "USE_MULTI_BLOCK_POOL", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
 
@@ -56,7 +58,7 @@ class Image:
             "HOME": str(self.folder),
             "VLLM_CACHE_ROOT": str(CACHE / "vllm" / self.stack.name),
         }
-        return {**inherited, **_LOCAL_ONLY, **private, **variables}
+        return {**inherited, **_LOCAL_ONLY, **_ONE_THREAD, **private, **variables}
 
 
 @contextmanager

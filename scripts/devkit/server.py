@@ -1,4 +1,4 @@
-"""Runs the real `vllm serve` on loopback, with the scripted worker in place of the NPU."""
+"""Runs the real `vllm serve` on loopback, by default with the scripted worker."""
 
 import os
 import signal
@@ -14,6 +14,8 @@ from pathlib import Path
 from devkit.image import Image
 
 OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
+# It saves importing everything again, but would hide a hook that fails in a spawned process.
+FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
 BASE_IMAGE_V4 = {"USE_MULTI_BLOCK_POOL": "1"}
 V4_FLAGS = (
     *("--tokenizer-mode", "deepseek_v4", "--tool-call-parser", "deepseek_v4"),
@@ -31,7 +33,7 @@ PRODUCTION_FLAGS = (
 )
 # A proxy cannot reach loopback.
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_NO_NPU_FLAGS = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
+_SCRIPTED_WORKER = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
 _START_SECONDS = 400
 
 
@@ -47,13 +49,19 @@ class Server:
 
 
 @contextmanager
-def serve(image: Image, model: Path, flags: Sequence[str], **variables: str) -> Iterator[Server]:
+def serve(
+    image: Image,
+    model: Path,
+    flags: Sequence[str],
+    worker: Sequence[str] = _SCRIPTED_WORKER,
+    **variables: str,
+) -> Iterator[Server]:
     port = free_port()
     log = image.folder / f"server-{port}.log"
     address = ("--host", "127.0.0.1", "--port", str(port))
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [*image.vllm, "serve", model, *flags, *_NO_NPU_FLAGS, *address],
+            [*image.vllm, "serve", model, *flags, *worker, *address],
             env=image.environment(**variables),
             cwd=image.folder,
             stdin=subprocess.DEVNULL,
@@ -72,6 +80,10 @@ def serve(image: Image, model: Path, flags: Sequence[str], **variables: str) -> 
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def mtp(drafts: int) -> tuple[str, str]:
+    return "--speculative-config", f'{{"num_speculative_tokens": {drafts}, "method": "mtp"}}'
 
 
 def free_port() -> int:

@@ -27,6 +27,7 @@ STACKS = {
     ),
 }
 
+_ORACLE = "transformers==5.14.1"
 _BUILD_TOOLS = ("setuptools<81", "setuptools-scm", "setuptools-rust", "wheel", "jinja2")
 # vllm-ascend's own list also names torch-npu and triton-ascend, which need CANN.
 _ASCEND_REQUIREMENTS = ("numba", "scipy", "pandas", "msgpack", "decorator")
@@ -46,6 +47,18 @@ def stack_prefix(name: str) -> Path:
     prefix = cached(CACHE / "stacks" / name, recipe, lambda folder: _build(stack, folder))
     _install_twin(prefix)
     return prefix
+
+
+def oracle_python() -> Path:
+    """A Python whose transformers has DeepSeek-V4, which the base image's is too old for."""
+    base = stack_prefix(BASE_IMAGE) / "bin" / "python"
+
+    def build(folder: Path) -> None:
+        with step(f"installing the oracle, {_ORACLE}"):
+            run(base, "-m", "venv", "--system-site-packages", "--without-pip", folder)
+            pip_install(folder / "bin" / "python", _ORACLE, "numpy<2")
+
+    return cached(CACHE / "stacks" / "oracle", digest(_ORACLE, RESOLVE_AS_OF), build) / "bin/python"
 
 
 def stack_sources(name: str) -> dict[str, Path]:

@@ -4,9 +4,9 @@ import pytest
 
 from devkit.image import Image
 from devkit.models import TINY_LLAMA, TINY_V4, write_model
-from devkit.server import PRODUCTION_FLAGS, V4_FLAGS
+from devkit.server import PRODUCTION_FLAGS, V4_FLAGS, mtp
 from devkit.stacks import BASE_IMAGE
-from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, STOCK, api, mtp
+from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
 
 
 @pytest.fixture(scope="session")
@@ -40,8 +40,7 @@ def llama(tmp_path_factory):
 @pytest.fixture(scope="session")
 def production(image, v4):
     """The operators' line: async scheduling, one MTP draft and a spawned engine."""
-    spawn = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
-    with api(image, v4, PRODUCTION_FLAGS, PATCHED | spawn) as server:
+    with api(image, v4, PRODUCTION_FLAGS, PATCHED | SPAWN) as server:
         yield server
 
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from devkit.models import TINY_LLAMA, write_model
-from devkit.server import OVERLAY_ON, V4_FLAGS
+from devkit.server import FORK, OVERLAY_ON, V4_FLAGS
 from dsv4_twin.rehearsed import block, invoke
 from support.api import Turn
 from support.cases import tool, user
-from support.launching import FORK, PATCHED, SMALL, api, run_python
+from support.launching import PATCHED, SMALL, api, run_python
 
 TOOLS = [tool("tide", port="string")]
 SAID = "Hm.</think>So" + block(invoke("tide", port="Hull"))

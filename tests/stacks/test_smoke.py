@@ -58,5 +58,5 @@ def test_it_takes_a_key_and_a_model_and_sees_the_leak_of_a_missing_parser(image,
 def test_the_demo_shows_stock_refusing_and_the_overlay_passing():
     done = subprocess.run([sys.executable, REPO / "scripts/demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for said in ("SCRIPTED", "stock refuses: invalid", "9 of 9 checks passed"):
+    for said in ("SCRIPTED", "stock refuses: invalid", "9 of 9 checks passed", "Logit error"):
         assert said in done.stdout

@@ -8,17 +8,10 @@ import pytest
 from devkit.models import TINY_V4, write_model
 from devkit.server import OVERLAY_ON, V4_FLAGS
 from devkit.stacks import BASE_IMAGE, stack_sources
-from support.launching import PATCHED, SMALL, STOCK, api, execute, failed_start
+from support.launching import PATCHED, SMALL, STOCK, api, execute, failed_start, refusal
 
 FLAGS = (*SMALL, *V4_FLAGS)
 WHEEL_CURE = "Use the official image, or copy those folders from the sdist"
-
-
-def refusal(*launch):
-    log = failed_start(*launch)
-    assert "Traceback" not in log
-    (line,) = (each for each in log.splitlines() if "dsv4-patch: " in each)
-    return line
 
 
 def copy_to_edit(folder, package):

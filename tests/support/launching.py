@@ -6,19 +6,18 @@ from textwrap import dedent
 
 import pytest
 
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, ServerExited, serve
+from devkit.server import BASE_IMAGE_V4, FORK, OVERLAY_ON, ServerExited, serve
 from support.api import Api
 
 PATCHED = {**OVERLAY_ON, **BASE_IMAGE_V4}
 STOCK = {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": "all"}
-# It saves importing everything again. The production server spawns, as `vllm serve` does.
-FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
+SPAWN = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 SMALL = ("--max-model-len", "8192")
 PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 
-def mtp(drafts):
-    return ("--speculative-config", f'{{"num_speculative_tokens": {drafts}, "method": "mtp"}}')
+def without(*patches):
+    return {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": ",".join(patches)}
 
 
 @contextmanager
@@ -32,6 +31,14 @@ def failed_start(image, model, flags, variables):
     with pytest.raises(ServerExited) as exited, api(image, model, flags, variables):
         pass
     return str(exited.value)
+
+
+def refusal(*launch):
+    """The one line with which the overlay stops a server."""
+    log = failed_start(*launch)
+    assert "Traceback" not in log
+    (line,) = (each for each in log.splitlines() if "dsv4-patch: " in each)
+    return line
 
 
 def execute(image, *command, status=0, **variables):

@@ -2,9 +2,14 @@
 
 import argparse
 
-from devkit.bench import parser, start_up, stream
+from devkit.bench import drafts, parser, start_up, stream
 
-BENCHMARKS = {"start-up": start_up.measure, "parser": parser.measure, "stream": stream.measure}
+BENCHMARKS = {
+    "start-up": start_up.measure,
+    "parser": parser.measure,
+    "stream": stream.measure,
+    "drafts": drafts.measure,
+}
 
 
 def main() -> int:

@@ -1,11 +1,11 @@
-"""Just enough of torch_npu for vllm-ascend to import. A name that is not here raises."""
+"""A torch_npu whose device is the CPU. A name that is not here, or bound later, raises."""
 
 import sys
 
 import torch
 import torch.distributed
 
-from dsv4_twin import triton_loan
+from dsv4_twin import device, triton_loan
 from torch_npu import _C, npu
 
 __all__ = ["_C", "npu"]
@@ -17,5 +17,7 @@ def _autoload():
 
 torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
+torch.Tensor.is_npu = property(lambda _: False)
 torch.distributed.is_hccl_available = lambda: False
 sys.meta_path.insert(0, triton_loan.Finder())
+device.run_device_ops_on_the_cpu()

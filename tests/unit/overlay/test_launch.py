@@ -88,7 +88,7 @@ def test_the_summary_is_one_line(toy):
     toy.wrapping(name="extra", opt_in_group="fast")
     toy.start()
     import_module("vllm.engine")
-    assert summary(toy.overlay) == "dsv4-patch applied: fix; off: extra"
+    assert summary(toy.overlay) == "applied: fix; off: extra"
 
 
 def test_a_name_declared_twice_names_its_first_owner(toy):

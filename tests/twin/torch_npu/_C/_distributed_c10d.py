@@ -1,2 +1,3 @@
 class ProcessGroupHCCL:
-    pass
+    class Options:
+        pass

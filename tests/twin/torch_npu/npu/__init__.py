@@ -1,18 +1,77 @@
-"""`torch.npu`: a device that exists by name and runs nothing."""
+"""`torch.npu`: one A2 card."""
 
-from torch_npu.npu.streams import Event, ExternalEvent, Stream
+from types import SimpleNamespace
 
-__all__ = ["Event", "ExternalEvent", "NPUGraph", "Stream", "device_count", "is_available"]
+import torch
+
+from dsv4_twin.device import power_on
+from torch_npu.npu import memory
+from torch_npu.npu.graphs import NPUGraph, graph
+from torch_npu.npu.streams import Event, ExternalEvent, Stream, current_stream, stream
+
+__all__ = [
+    "Event",
+    "ExternalEvent",
+    "NPUGraph",
+    "Stream",
+    "current_stream",
+    "graph",
+    "memory",
+    "stream",
+]
+
+_MEMORY = 1 << 30
+_SOC_A2 = 220
+_is_on = False
+_in_use = 0
+
+config = SimpleNamespace()
+default_stream = current_stream
 
 
-class NPUGraph:
-    pass
+def set_device(device):
+    global _is_on
+    power_on()
+    _is_on = True
+
+
+def current_device():
+    return torch.device("cpu")
 
 
 def is_available():
-    # Otherwise torch would try to seed and synchronise it.
-    return False
+    # Otherwise torch would try to seed and synchronise it in every process.
+    return _is_on
 
 
 def device_count():
-    return 1
+    return 8
+
+
+def get_soc_version():
+    return _SOC_A2
+
+
+def reset_peak_memory_stats(device=None):
+    """The worker checks that memory has gone down since it started."""
+    global _in_use
+    _in_use = 1
+
+
+def mem_get_info(device=None):
+    return _MEMORY - _in_use, _MEMORY
+
+
+def max_memory_allocated(device=None):
+    return _in_use
+
+
+def memory_stats(device=None):
+    return {"allocated_bytes.all.peak": _in_use, "allocated_bytes.all.current": _in_use}
+
+
+def _nothing(*_):
+    pass
+
+
+graph_pool_handle = synchronize = empty_cache = manual_seed_all = _is_in_bad_fork = _nothing

@@ -1,10 +1,43 @@
-class Stream:
-    pass
+"""Everything runs at once and in order, so there is nothing to wait for."""
+
+from contextlib import nullcontext
 
 
 class Event:
+    def __init__(self, *args, **kwargs):
+        pass
+
+    def record(self, stream=None):
+        pass
+
+    def synchronize(self):
+        pass
+
+
+class ExternalEvent(Event):
     pass
 
 
-class ExternalEvent:
-    pass
+class Stream:
+    def __init__(self, *args, **kwargs):
+        pass
+
+    def record_event(self):
+        return Event()
+
+    def wait_event(self, event):
+        pass
+
+    def wait_stream(self, other):
+        pass
+
+    def synchronize(self):
+        pass
+
+
+def current_stream(device=None):
+    return Stream()
+
+
+def stream(chosen):
+    return nullcontext()

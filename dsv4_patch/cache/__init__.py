@@ -1,0 +1,1 @@
+"""The arithmetic of V4's caches, free of torch and vllm."""

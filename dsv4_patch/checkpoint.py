@@ -1,0 +1,81 @@
+"""Tells from its config and tensor names whether vllm-ascend 0.13.0rc3 can run a checkpoint."""
+
+import json
+import re
+import struct
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+# Official keys, by the names that 0.13.0rc3 reads them under.
+RC3_KEYS = {
+    "num_hash_layers": "n_hash_layers",
+    "num_experts_per_tok": "n_activated_experts",
+    "moe_intermediate_size": "moe_inter_dim",
+    "qk_rope_head_dim": "rope_head_dim",
+    "sliding_window": "window_size",
+    "rms_norm_eps": "norm_eps",
+    "scoring_func": "score_func",
+}
+# For conversions that leave a key out. Every published V4 has these values.
+DEFAULTS = {"swiglu_limit": 10.0, "compress_rope_theta": 160000}
+
+_FLASH_RATIOS = [0, 0, *[4, 128] * 20, 4]
+_FEWEST_LAYERS = 4
+_FIXED_BY_KERNELS = {"index_topk": 512, "sliding_window": 128}
+_FLOAT_FORMAT = re.compile(r'(?i:fp[48]|e4m3|e2m1)|"type": "float"')
+_MTP_OWN_COPIES = ("mtp.0.head.weight", "mtp.0.emb.tok_emb.weight")
+_NO_DRAFTS = "remove --speculative-config"
+
+
+def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
+    """Each is a cause and its cure."""
+    layers = config.get("num_hidden_layers", len(_FLASH_RATIOS))
+    # 0.13.0rc3's own configs write a window-only layer as 1.
+    ratios = [0 if each == 1 else each for each in config.get("compress_ratios") or _FLASH_RATIOS]
+    is_flash_like = ratios[:layers] == _FLASH_RATIOS[:layers]
+    if not is_flash_like or not _FEWEST_LAYERS <= layers <= len(_FLASH_RATIOS):
+        yield (
+            "this release ignores compress_ratios and builds only V4-Flash's layers (0, 0, 4, 128, "
+            f"4, ..., {_FEWEST_LAYERS} to {len(_FLASH_RATIOS)} of them), not {layers} that begin "
+            f"{ratios[:5]}: use vllm-ascend 0.20.2rc1 or later"
+        )
+    for key, value in _FIXED_BY_KERNELS.items():
+        if config.get(key, value) != value:
+            yield f"{key} is {config[key]}, and this release takes only {value}: use a later one"
+    # expert_dtype says nothing: ModelSlim's int8 conversions keep the original's "fp4".
+    if _FLOAT_FORMAT.search(json.dumps(config.get("quantization_config"))):
+        yield (
+            "its quantization_config declares FP8 or FP4 weights, which this release cannot load: "
+            "use a ModelSlim W8A8 conversion, which has no such key, with --quantization ascend"
+        )
+
+
+def mtp_obstacles(config: Mapping[str, Any], tensors: Collection[str]) -> Iterator[str]:
+    """Tensor names decide where they are known, as DSpark configs also claim an MTP layer."""
+    if any(name.startswith("mtp.0.e_proj.") for name in tensors):
+        if missing := [name for name in _MTP_OWN_COPIES if name not in tensors]:
+            yield (
+                f"this release's MTP needs {' and '.join(missing)}, which ModelSlim conversions "
+                f"have: add copies of the target's, or {_NO_DRAFTS}"
+            )
+    elif any(key.startswith("dspark_") for key in config) or any("markov" in n for n in tensors):
+        yield (
+            f"its drafter is DSpark, and it has no MTP head: {_NO_DRAFTS}, or use "
+            'vllm-ascend 0.26.0rc1 or later with "method": "dspark"'
+        )
+    elif tensors:
+        yield f"it has no MTP head (mtp.0.*): {_NO_DRAFTS}"
+
+
+def tensor_names(folder: Path) -> set[str]:
+    """From the headers alone. A shard that cannot be read is left for the loader to report."""
+    names: set[str] = set()
+    for shard in folder.glob("*.safetensors"):
+        try:
+            with shard.open("rb") as file:
+                (length,) = struct.unpack("<Q", file.read(8))
+                names.update(json.loads(file.read(min(length, 1 << 27))))
+        except (OSError, ValueError, struct.error):
+            return set()
+    return names

@@ -1,0 +1,22 @@
+"""What the patches to vllm-ascend 0.13.0rc3's own V4 code have in common."""
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._servers import runs_v4
+
+MODEL = "vllm_ascend.models.deepseek_v4"
+RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
+ATTENTION = "vllm_ascend.attention.dsa_v1"
+PROPOSER = "vllm_ascend.spec_decode.mtp_proposer:MtpProposer"
+CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
+
+
+def base_image_patch(name: str, *, symptom: str, upstream: str) -> Patch:
+    return Patch(
+        name,
+        symptom=symptom,
+        releases={"vllm-ascend": "==0.13.0rc3"},
+        upstream=upstream,
+        delete_when="0.13.0rc3 is no longer supported",
+        affects=runs_v4,
+        needed_with="vllm_ascend.core.kv_state_scheduler",
+    )

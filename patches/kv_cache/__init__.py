@@ -1,0 +1,1 @@
+"""Patches that let the engine store a model's state."""

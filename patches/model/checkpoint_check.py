@@ -1,0 +1,33 @@
+"""Stops a checkpoint that 0.13.0rc3 cannot run, before minutes are spent on loading it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dsv4_patch.checkpoint import mtp_obstacles, obstacles, tensor_names
+from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._servers import names_v4
+from dsv4_patch.patches.model._config_file import config_on_disk
+
+patch = base_image_patch(
+    "checkpoint-check",
+    symptom="a checkpoint that this release cannot run fails late, or answers wrongly.",
+    upstream="0.20.2rc1 reads compress_ratios, and 0.26.0rc1 has DSpark",
+)
+patch.assumes("vllm_ascend.transformers_utils.configs.deepseek_v4:DeepseekV4Config.__init__")
+
+
+@patch.wraps(CREATE_MODEL_CONFIG, pinned=False)
+def refuse_early(create: Callable[..., Any], arguments: Any) -> Any:
+    config = config_on_disk(arguments)
+    if names_v4(config.get("architectures")):
+        found = list(obstacles(config))
+        speculation = arguments.speculative_config or {}
+        if str(speculation.get("method")).endswith("mtp") and not speculation.get("model"):
+            found += mtp_obstacles(config, tensor_names(Path(arguments.model)))
+        if found:
+            raise Refusal(
+                f"vllm-ascend 0.13.0rc3 cannot run this checkpoint: {'; and '.join(found)}"
+            )
+    return create(arguments)

@@ -1,0 +1,33 @@
+"""vllm keys its compile cache on the config and on the files that it traced. Patches change the
+graph in ways that neither shows, as through what a constructor builds.
+"""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._base_image import base_image_patch
+from dsv4_patch.patches._servers import runs_v4
+
+patch = base_image_patch(
+    "compile-cache",
+    symptom="a graph that was compiled without the patches may be loaded again.",
+    upstream="none; it is part of the overlay",
+)
+
+
+@patch.wraps("vllm.config.vllm:VllmConfig.compute_hash", pinned=False)
+def add_the_patches(compute_hash: Callable[..., str], config: Any) -> str:
+    stock = compute_hash(config)
+    if config.model_config is None or not runs_v4(config):
+        return stock
+    overlay = current_overlay()
+    names = [each.name for each in overlay.patches if overlay.fits(each)]
+    # With MTP the target also keeps its streams, and vllm's own hash is blind to the method.
+    method = getattr(config.speculative_config, "method", None)
+    digest = hashlib.sha256(repr((stock, names, method)).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[: len(stock)]

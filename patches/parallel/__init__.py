@@ -1,0 +1,1 @@
+"""Patches that let the engine split a model across devices."""

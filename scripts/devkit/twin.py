@@ -1,0 +1,157 @@
+"""Real numbers from the real worker on the twin, and the oracle that judges them."""
+
+import json
+import re
+import subprocess
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from tempfile import mkdtemp
+from typing import Any, NamedTuple
+
+from devkit.cache import run
+from devkit.image import Image
+from devkit.server import DIRECT, Server, serve
+from devkit.stacks import oracle_python
+
+FP32 = {"DSV4_TWIN_FP32": "1"}
+# For fp32 logits whose standard deviation is 1. Rounding alone gives about 3e-6.
+TOLERANCE = 5e-5
+W8A8 = ("--quantization", "ascend")
+_VOCABULARY = 512
+_REAL_WORKER = ("--skip-tokenizer-init", "--worker-extension-cls", "dsv4_twin.probe.Probe")
+
+
+def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
+    run(image.python, "-m", "dsv4_twin.checkpoint", folder, *options)
+    return folder
+
+
+def graph_mode() -> tuple[str, ...]:
+    """The production line's, less two fusion passes whose ops V4 does not use."""
+    passes = {"fuse_norm_quant": False, "fuse_qknorm_rope": False}
+    additional = {"multistream_overlap_shared_expert": True, "ascend_compilation_config": passes}
+    return (
+        *("--compilation-config", '{"cudagraph_mode": "FULL_DECODE_ONLY"}'),
+        *("--additional-config", json.dumps(additional)),
+    )
+
+
+def random_prompts(*lengths: int) -> list[list[int]]:
+    return [Random(length).choices(range(2, _VOCABULARY), k=length) for length in lengths]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    tokens: list[list[int]]
+    # The probe's summary from each rank.
+    ranks: list[dict[str, Any]]
+    drafted: int
+    accepted: int
+    preempted: int
+
+    @property
+    def steps(self) -> list[list[list[int]]]:
+        """For each step, each request's first position and number of tokens."""
+        return list(self.ranks[0]["steps"])
+
+
+@dataclass(frozen=True)
+class Twin:
+    server: Server
+    checkpoint: Path
+
+    def generate(self, prompts: list[list[int]], new_tokens: int) -> Run:
+        folder = Path(mkdtemp(prefix="run-", dir=self.server.log.parent))
+        self.probe("record")
+        before = self._counters()
+        body = {"prompt": prompts, "max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
+        reply = self._post("/v1/completions", body | {"return_token_ids": True})
+        tokens = [prompts[each["index"]] + each["token_ids"] for each in reply["choices"]]
+        by_request = {f"{reply['id']}-{index}": each for index, each in enumerate(tokens)}
+        (folder / "tokens.json").write_text(json.dumps(by_request))
+        ranks = self.probe("save", folder)
+        counts = (now - then for now, then in zip(self._counters(), before, strict=True))
+        return Run(folder, tokens, ranks, *counts)
+
+    def probe(self, method: str, *arguments: object) -> Any:
+        body = {"method": method, "args": [str(each) for each in arguments]}
+        return self._post("/collective_rpc", body)["results"]
+
+    def _counters(self) -> list[int]:
+        with DIRECT.open(f"{self.server.url}/metrics") as response:
+            text = response.read().decode()
+        names = (
+            "spec_decode_num_draft_tokens",
+            "spec_decode_num_accepted_tokens",
+            "num_preemptions",
+        )
+        return [
+            int(sum(map(float, re.findall(rf"^vllm:{name}_total\S* (\S+)", text, re.MULTILINE))))
+            for name in names
+        ]
+
+    def _post(self, path: str, body: dict[str, Any]) -> Any:
+        request = urllib.request.Request(
+            self.server.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        try:
+            with DIRECT.open(request, timeout=900) as response:
+                return json.load(response)
+        except OSError as error:
+            raise RuntimeError(f"{path}: {error}\n{self.server.log.read_text()[-9000:]}") from None
+
+
+@contextmanager
+def serve_on_twin(
+    image: Image, checkpoint: Path, flags: Sequence[str], **variables: str
+) -> Iterator[Twin]:
+    dtype = ("--dtype", "float32") if FP32.items() <= variables.items() else ()
+    variables |= {"VLLM_SERVER_DEV_MODE": "1"}
+    with serve(image, checkpoint, (*flags, *dtype), worker=_REAL_WORKER, **variables) as server:
+        yield Twin(server, checkpoint)
+
+
+class Error(NamedTuple):
+    """Of each row's largest difference in a logit. The logits' standard deviation is about 1."""
+
+    worst: float
+    median: float
+    rows: int
+
+
+class Oracle:
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self._process = process
+
+    def logit_error(self, checkpoint: Path, run: Run) -> Error:
+        return self.ask("logit_error", checkpoint, run.folder)
+
+    def draft_error(self, checkpoint: Path, run: Run) -> Error:
+        return self.ask("draft_error", checkpoint, run.folder)
+
+    def difference(self, run: Run, other: Run) -> Error:
+        return self.ask("difference", run.folder, other.folder)
+
+    def ask(self, question: str, *folders: Path) -> Error:
+        assert self._process.stdin
+        assert self._process.stdout
+        print(json.dumps([question, *map(str, folders)]), file=self._process.stdin, flush=True)
+        return Error(**json.loads(self._process.stdout.readline()))
+
+
+@contextmanager
+def start_oracle(image: Image) -> Iterator[Oracle]:
+    quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+    with subprocess.Popen(
+        [oracle_python(), "-m", "dsv4_twin.oracle"],
+        env=image.environment(**quiet),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        yield Oracle(process)

@@ -1,0 +1,28 @@
+"""Checkpoints that 0.13.0rc3 cannot run. unit/test_checkpoint.py has the rules themselves."""
+
+import pytest
+
+from devkit.models import TINY_V4, write_model
+from devkit.server import mtp
+from support.launching import PATCHED, SMALL, STOCK, api, failed_start, refusal
+
+pytestmark = pytest.mark.slow
+
+FP8 = {"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}}
+PRO_LAYERS = {"compress_ratios": [128, 128, 4, 128, 4, 0]}
+DSPARK = {"dspark_block_size": 5}
+
+
+def test_every_obstacle_is_named_in_one_line(image, tmp_path):
+    model = write_model(tmp_path, TINY_V4 | FP8 | PRO_LAYERS | DSPARK)
+    line = refusal(image, model, (*SMALL, *mtp(1)), PATCHED)
+    for cure in ("0.20.2rc1 or later", "ModelSlim W8A8", '"method": "dspark"'):
+        assert cure in line
+
+
+def test_stock_starts_on_the_wrong_layers_and_drafter_and_has_no_cure_for_fp8(image, tmp_path):
+    with api(image, write_model(tmp_path, TINY_V4 | PRO_LAYERS | DSPARK), (*SMALL, *mtp(1)), STOCK):
+        pass
+    assert "ModelSlim" not in failed_start(
+        image, write_model(tmp_path, TINY_V4 | FP8), SMALL, STOCK
+    )

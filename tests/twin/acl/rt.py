@@ -1,0 +1,2 @@
+def memcpy(*_):
+    raise NotImplementedError("the twin has no sleep mode")

@@ -1,0 +1,1 @@
+"""Ties the twin's ops to the names that each release calls them by."""

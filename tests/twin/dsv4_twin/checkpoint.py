@@ -1,0 +1,214 @@
+"""Writes a tiny, seeded DeepSeek-V4 checkpoint with the official tensor names.
+
+Its shapes are legal for the device, but for the mHC kernels' fixed hidden size.
+"""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from dsv4_twin import quarot
+
+# The official keys only. The YaRN values are Flash's, and the SwiGLU limit is one that bites.
+CONFIG = {
+    "architectures": ["DeepseekV4ForCausalLM"],
+    "model_type": "deepseek_v4",
+    "torch_dtype": "bfloat16",
+    "vocab_size": 512,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "hidden_size": 1024,
+    "num_hidden_layers": 5,
+    "num_nextn_predict_layers": 1,
+    "compress_ratios": [0, 0, 4, 128, 4, 0],
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": False,
+    "hc_mult": 4,
+    "hc_sinkhorn_iters": 20,
+    "hc_eps": 1e-6,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 1,
+    "head_dim": 512,
+    "qk_rope_head_dim": 64,
+    "q_lora_rank": 64,
+    "o_groups": 2,
+    "o_lora_rank": 64,
+    "sliding_window": 128,
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+    "index_topk": 512,
+    "max_position_embeddings": 16384,
+    "rope_theta": 10000,
+    "compress_rope_theta": 160000,
+    "rope_scaling": {
+        "type": "yarn",
+        "factor": 16,
+        "beta_fast": 32,
+        "beta_slow": 1,
+        "original_max_position_embeddings": 65536,
+    },
+    "n_routed_experts": 8,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
+    "num_hash_layers": 2,
+    "moe_intermediate_size": 64,
+    "hidden_act": "silu",
+    "scoring_func": "sqrtsoftplus",
+    "topk_method": "noaux_tc",
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 1.5,
+    "swiglu_limit": 1.5,
+}
+# The same values under rc3's own names, without which stock builds a model of Flash's sizes.
+RC3_KEYS = {"n_hash_layers": 2, "n_activated_experts": 2, "moe_inter_dim": 64}
+# What ModelSlim's V4 recipe quantises. The router gate is not among them.
+W8A8 = re.compile(r".*\.(attn\.(wq_a|wq_b|wkv|indexer\.wq_b)|w[123])\.weight")
+# Quiet sublayers leave the next token mostly to the current one, so that drafts are often right.
+_SUBLAYER_GAIN = 0.3
+
+
+class _Writer:
+    def __init__(self, config, seed):
+        self.tensors = {}
+        self._config = config
+        self._hidden = config["hidden_size"]
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def model(self):
+        config = self._config
+        self._random("embed.weight", config["vocab_size"], self._hidden)
+        self._linear("head", config["vocab_size"], self._hidden)
+        self._norm("norm", self._hidden)
+        self._mixer("hc_head", config["hc_mult"], scales=1)
+        for index, ratio in enumerate(config["compress_ratios"][: config["num_hidden_layers"]]):
+            self._block(f"layers.{index}", ratio, is_hashed=index < config["num_hash_layers"])
+        self._draft_head()
+        return self.tensors
+
+    def _draft_head(self):
+        self._block("mtp.0", ratio=0, is_hashed=False)
+        for name in ("e", "h"):
+            self._norm(f"mtp.0.{name}norm", self._hidden)
+            self._linear(f"mtp.0.{name}_proj", self._hidden, self._hidden, gain=0.1)
+        self.tensors["mtp.0.e_proj.weight"] += torch.eye(self._hidden)
+        self._mixer("mtp.0.hc_head", self._config["hc_mult"], scales=1)
+        for own, targets in (("emb.tok_emb", "embed"), ("head", "head"), ("norm", "norm")):
+            self.tensors[f"mtp.0.{own}.weight"] = self.tensors[f"{targets}.weight"].clone()
+
+    def _block(self, block, ratio, is_hashed):
+        streams = self._config["hc_mult"]
+        for sublayer in ("attn", "ffn"):
+            self._norm(f"{block}.{sublayer}_norm", self._hidden)
+            self._mixer(f"{block}.hc_{sublayer}", streams * (streams + 2), scales=3)
+        self._attention(f"{block}.attn", ratio)
+        self._experts(f"{block}.ffn", is_hashed)
+
+    def _attention(self, attn, ratio):
+        config = self._config
+        heads, width, rank = (config[k] for k in ("num_attention_heads", "head_dim", "q_lora_rank"))
+        merged = config["o_groups"] * config["o_lora_rank"]
+        self._linear(f"{attn}.wq_a", rank, self._hidden)
+        self._norm(f"{attn}.q_norm", rank)
+        self._linear(f"{attn}.wq_b", heads * width, rank)
+        self._linear(f"{attn}.wkv", width, self._hidden)
+        self._norm(f"{attn}.kv_norm", width)
+        self._random(f"{attn}.attn_sink", heads)
+        self._linear(f"{attn}.wo_a", merged, heads * width // config["o_groups"], gain=2)
+        self._linear(f"{attn}.wo_b", self._hidden, merged, gain=_SUBLAYER_GAIN)
+        if ratio:
+            self._compressor(f"{attn}.compressor", ratio, width)
+        if ratio == 4:
+            heads, width = config["index_n_heads"], config["index_head_dim"]
+            self._linear(f"{attn}.indexer.wq_b", heads * width, rank)
+            self._linear(f"{attn}.indexer.weights_proj", heads, self._hidden)
+            self._compressor(f"{attn}.indexer.compressor", ratio, width)
+
+    def _compressor(self, name, ratio, width):
+        projected = width * (2 if ratio == 4 else 1)
+        self._random(f"{name}.ape", ratio, projected)
+        self._linear(f"{name}.wkv", projected, self._hidden)
+        self._linear(f"{name}.wgate", projected, self._hidden)
+        self._norm(f"{name}.norm", width)
+
+    def _experts(self, ffn, is_hashed):
+        config = self._config
+        count, width = config["n_routed_experts"], config["moe_intermediate_size"]
+        self._linear(f"{ffn}.gate", count, self._hidden)
+        if is_hashed:
+            draws = torch.rand(config["vocab_size"], count, generator=self._generator)
+            self.tensors[f"{ffn}.gate.tid2eid"] = draws.topk(config["num_experts_per_tok"]).indices
+        else:
+            self._random(f"{ffn}.gate.bias", count, std=0.2)
+        for expert in ("shared_experts", *(f"experts.{index}" for index in range(count))):
+            self._linear(f"{ffn}.{expert}.w1", width, self._hidden)
+            self._linear(f"{ffn}.{expert}.w3", width, self._hidden)
+            self._linear(f"{ffn}.{expert}.w2", self._hidden, width, gain=_SUBLAYER_GAIN)
+
+    def _mixer(self, name, outputs, scales):
+        inputs = self._config["hc_mult"] * self._hidden
+        self._random(f"{name}_fn", outputs, inputs, std=inputs**-0.5)
+        self._random(f"{name}_base", outputs, std=0.5)
+        self._random(f"{name}_scale", scales, std=0.1, mean=0.5)
+
+    def _linear(self, name, outputs, inputs, gain=1.0):
+        self._random(f"{name}.weight", outputs, inputs, std=gain * inputs**-0.5)
+
+    def _norm(self, name, width):
+        self._random(f"{name}.weight", width, std=0.1, mean=1.0)
+
+    def _random(self, name, *shape, std=1.0, mean=0.0):
+        self.tensors[name] = torch.randn(shape, generator=self._generator) * std + mean
+
+
+def _as_modelslim(tensors):
+    """Returns the quantised tensors, and quant_model_description.json."""
+    stored, kinds = {}, {}
+    for name, weight in tensors.items():
+        parts = {name: weight}
+        if W8A8.fullmatch(name):
+            scale = (weight.abs().amax(dim=1, keepdim=True) / 127).bfloat16().float()
+            codes = (weight / scale).round().clamp(-127, 127).to(torch.int8)
+            parts = {name: codes, f"{name}_scale": scale, f"{name}_offset": scale * 0}
+        stored |= parts
+        kinds |= dict.fromkeys(parts, "W8A8_DYNAMIC" if len(parts) > 1 else "FLOAT")
+    return stored, {
+        "version": "1.0.0",
+        "model_quant_type": "W8A8_DYNAMIC",
+        "group_size": 0,
+        **kinds,
+    }
+
+
+def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False):
+    folder.mkdir(parents=True, exist_ok=True)
+    # Rounded to bf16, so that both precisions load the same model.
+    tensors = {
+        name: tensor.bfloat16().float() if tensor.is_floating_point() else tensor
+        for name, tensor in _Writer(config, seed).model().items()
+    }
+    optional = {}
+    if rotated:
+        tensors, optional = quarot.rotate(tensors, folder, seed)
+    if w8a8:
+        tensors, description = _as_modelslim(tensors)
+        description["optional"] = optional
+        (folder / "quant_model_description.json").write_text(json.dumps(description, indent=2))
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--w8a8", action="store_true", help="in ModelSlim's format")
+    parser.add_argument("--quarot", action="store_true")
+    parser.add_argument("--official-keys-only", action="store_true")
+    parser.add_argument("--config", type=json.loads, default={}, help="JSON of keys to change")
+    given = parser.parse_args()
+    chosen = CONFIG | ({} if given.official_keys_only else RC3_KEYS) | given.config
+    write_checkpoint(given.folder, chosen, given.seed, given.w8a8, given.quarot)

@@ -1,0 +1,25 @@
+"""Symmetric int8 activations, with one scale a row."""
+
+import torch
+
+from dsv4_twin import ledger
+from dsv4_twin.ops.contract import require
+from dsv4_twin.ops.elementwise import normalised
+
+
+def dynamic_quant(x, dst_type=None):
+    require(dst_type in (None, torch.int8), "int8 on A2 and A3")
+    scale = x.float().abs().amax(dim=-1) / 127
+    codes = (x.float() / scale[..., None]).nan_to_num().round().to(torch.int8)
+    ledger.chose("roundings", (codes.flatten(end_dim=-2).clone(), scale.flatten().clone()))
+    return codes, scale
+
+
+def rms_norm_dynamic_quant(x, gamma, smooth_scale, beta, epsilon):
+    require(smooth_scale is None and beta is None, "no smoothing or bias in the twin")
+    return dynamic_quant(normalised(x, epsilon) * gamma.float())
+
+
+def quant_matmul(x1, x2, scale, pertoken_scale, bias, output_dtype):
+    require(x1.dtype == x2.dtype == torch.int8 and bias is None, "int8 operands, and no bias")
+    return (x1.float() @ x2.float() * scale.float() * pertoken_scale[:, None]).to(output_dtype)

@@ -1,0 +1,161 @@
+"""Compares what a probe recorded with transformers. It answers JSON lines on standard input.
+
+Two correct programs may break a near tie differently, and then differ by far more than their
+rounding. So at a tie, and only there, the oracle takes the engine's choice.
+"""
+
+import json
+import sys
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from dsv4_twin.checkpoint import CONFIG
+from dsv4_twin.reference import Reference
+
+# In standard deviations of a row's scores, and in int8 steps.
+SELECTION_TIE = 1e-3
+ROUNDING_TIE = 2e-3
+WINDOW = CONFIG["sliding_window"]
+
+reference_for = cache(Reference)
+
+
+class Run:
+    """The ranks' files, and `tokens.json` with each request's prompt and reply."""
+
+    def __init__(self, folder):
+        self.tokens = json.loads(Path(folder, "tokens.json").read_bytes())
+        self._ranks = [torch.load(path) for path in sorted(Path(folder).glob("*.pt"))]
+
+    def by_position(self, kind, request):
+        return next(rank[kind][request] for rank in self._ranks if request in rank[kind])
+
+    def rows(self, kind, request):
+        """The last token was sampled and never read."""
+        found = self.by_position(kind, request)
+        return torch.stack([found[position] for position in range(len(self.tokens[request]) - 1)])
+
+    def round_as_the_engine(self):
+        by_width = {}
+        for rank in self._ranks:
+            for codes, scales in rank["roundings"]:
+                by_width.setdefault(codes.shape[1], []).append((codes, scales))
+        tables = {}
+        for width, calls in by_width.items():
+            codes, scales = map(torch.cat, zip(*calls, strict=True))
+            scales, order = scales.nan_to_num().sort()
+            tables[width] = codes[order], scales
+        return lambda rows, scales: _round(rows / scales, scales, *tables[rows.shape[1]])
+
+
+def _round(exact, scales, engine_codes, engine_scales):
+    """The engine's codes for a row are found by its scale, and taken if they round it too."""
+    codes = exact.round()
+    is_tied = ((exact - codes).abs() > 0.5 - ROUNDING_TIE).any(dim=1)
+    low, high = (torch.searchsorted(engine_scales, scales[:, 0] * (1 + d)) for d in (-2e-5, 2e-5))
+    for row in is_tied.nonzero()[:, 0].tolist():
+        candidates = engine_codes[low[row] : high[row]].float()
+        fitting = candidates[(candidates - exact[row]).abs().amax(dim=1) <= 0.5 + ROUNDING_TIE]
+        if len(fitting):
+            codes[row] = fitting[-1]
+    return codes
+
+
+class _SelectAsTheEngine:
+    """Hooks for one layer's indexer, which sees a request's tokens in order."""
+
+    def __init__(self, selections):
+        self._remaining = selections
+
+    def keep_scores(self, module, inputs, scores):
+        self._scores = scores[0]
+
+    def break_ties(self, module, inputs, chosen):
+        rows, width = chosen.shape[1:]
+        theirs, self._remaining = self._remaining[:rows, :width].long(), self._remaining[rows:]
+        if not width:
+            return chosen
+        lowest = [self._scores.gather(1, each.clamp(min=0)).amin(1) for each in (chosen[0], theirs)]
+        is_tie = lowest[0] - lowest[1] <= SELECTION_TIE * self._scores.std(dim=1)
+        is_choice = (chosen[0] >= 0).all(dim=1)
+        return torch.where((is_tie & is_choice)[:, None], theirs, chosen[0])[None]
+
+
+def _target(reference, run, request):
+    indexers = [each for name, each in reference.target.named_modules() if name.endswith("indexer")]
+    with ExitStack() as hooks:
+        for indexer, selections in zip(
+            indexers, run.rows("selections", request).unbind(1), strict=True
+        ):
+            replay = _SelectAsTheEngine(selections)
+            hooks.enter_context(indexer.scorer.register_forward_hook(replay.keep_scores))
+            hooks.enter_context(indexer.register_forward_hook(replay.break_ties))
+        return reference.run(run.tokens[request][:-1])
+
+
+def _prepare(checkpoint, run):
+    reference, run = reference_for(Path(checkpoint)), Run(run)
+    reference.round = run.round_as_the_engine()
+    return reference, run
+
+
+def _errors(pairs):
+    """By row, with NaN as the worst there is."""
+    errors = torch.cat([(a - b).abs().amax(dim=-1) for a, b in pairs]).nan_to_num(
+        torch.inf, torch.inf
+    )
+    return {"worst": float(errors.max()), "median": float(errors.median()), "rows": len(errors)}
+
+
+def logit_error(checkpoint, run):
+    reference, run = _prepare(checkpoint, run)
+    return _errors(
+        (_target(reference, run, each)[0], run.rows("logits", each)) for each in run.tokens
+    )
+
+
+def draft_error(checkpoint, run):
+    reference, run = _prepare(checkpoint, run)
+    return _errors(pair for each in run.tokens for pair in _draft_pairs(reference, run, each))
+
+
+def _draft_pairs(reference, run, request):
+    tokens, streams = run.tokens[request], _target(reference, run, request)[1]
+    first_logits, first_streams = reference.draft(streams, tokens[1:])
+    for position, steps in run.by_position("drafts", request).items():
+        if position < len(streams):
+            yield first_logits[position][None], steps[:1]
+            # Each later step reads the step before it, and the token that the engine drafted.
+            inputs, following = streams[: position + 1], tokens[1 : position + 2]
+            previous = first_streams[position]
+            for step in range(1, len(steps)):
+                inputs = torch.cat((inputs, previous[None]))
+                following = [*following, int(steps[step - 1].argmax())]
+                logits, outputs = reference.draft(inputs, following, max(0, len(inputs) - WINDOW))
+                previous = outputs[-1]
+                yield logits[-1:], steps[step : step + 1]
+
+
+def difference(run, other):
+    """Between two engines that were given the same prompts."""
+    run, other = Run(run), Run(other)
+    return _errors(
+        (run.rows("logits", mine), other.rows("logits", theirs))
+        for mine, theirs in zip(run.tokens, other.tokens, strict=True)
+    )
+
+
+def model_difference(checkpoint, other):
+    tokens = list(range(300))
+    return _errors([[reference_for(Path(each)).run(tokens)[0] for each in (checkpoint, other)]])
+
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        questions = (logit_error, draft_error, difference, model_difference)
+        print(json.dumps({each.__name__: each for each in questions}[name](*arguments)), flush=True)

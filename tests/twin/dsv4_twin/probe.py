@@ -1,0 +1,116 @@
+"""Watches a real worker. Pass it as `--worker-extension-cls dsv4_twin.probe.Probe`.
+
+It changes nothing that the model computes. Its methods are called through /collective_rpc, which
+passes only strings.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+
+from dsv4_twin import ledger
+
+
+class Recording:
+    """By request and position. A position that is computed again replaces its record."""
+
+    def __init__(self):
+        self.logits = defaultdict(dict)
+        self.selections = defaultdict(dict)
+        # For the last accepted position, one row for each draft step.
+        self.drafts = defaultdict(dict)
+        # For each step, each request's (first position, tokens).
+        self.steps = []
+
+
+class Probe:
+    _recording = None
+
+    def record(self):
+        if self._recording is None:
+            self._watch_target(self.model_runner)
+            if self.model_runner.drafter:
+                self._watch_drafter(self.model_runner.drafter)
+        self._recording = Recording()
+        ledger.clear()
+        ledger.keeps_choices = True
+
+    def save(self, folder):
+        """Returns this rank's summary. The tensors go to a file, for the oracle."""
+        recording, rank = self._recording, torch.distributed.get_rank()
+        kept = {name: dict(getattr(recording, name)) for name in ("logits", "selections", "drafts")}
+        torch.save(kept | {"roundings": ledger.choices["roundings"]}, Path(folder, f"{rank}.pt"))
+        counts = {"launches": ledger.launches, "bytes": ledger.operand_bytes}
+        return {"steps": recording.steps, "events": dict(ledger.events)} | {
+            name: dict(counter) for name, counter in counts.items()
+        }
+
+    def set_chunk(self, tokens):
+        """With one rank, the scheduler is in this process and reads the same config."""
+        self.scheduler_config.long_prefill_token_threshold = int(tokens)
+
+    @torch.inference_mode()
+    def poison(self):
+        """Fills every cache with NaN, so that reading an unwritten row cannot go unseen."""
+        for layer in self.compilation_config.static_forward_context.values():
+            caches = (getattr(layer, name, ()) for name in ("kv_cache", "kv_state"))
+            for tensor in torch.utils._pytree.tree_leaves(list(caches)):
+                if tensor.is_floating_point():
+                    tensor.fill_(torch.nan)
+
+    def _watch_target(self, runner):
+        execute = runner.execute_model
+
+        @torch.inference_mode()
+        def execute_and_record(step, *args):
+            ledger.choices["selections"].clear()
+            output = execute(step, *args)
+            if runner.execute_model_state:
+                self._record_step(runner, step)
+            return output
+
+        runner.execute_model = execute_and_record
+
+    def _record_step(self, runner, step):
+        state, tokens = runner.execute_model_state, step.total_num_scheduled_tokens
+        logits = runner.model.compute_logits(state.hidden_states[:tokens])
+        positions = state.positions[:tokens].tolist()
+        selections = _by_layer(ledger.choices["selections"], tokens)
+        row, spans = 0, []
+        for request in runner.input_batch.req_ids:
+            count = step.num_scheduled_tokens[request]
+            spans.append((positions[row], count))
+            for index in range(row, row + count):
+                self._recording.logits[request][positions[index]] = logits[index]
+                self._recording.selections[request][positions[index]] = selections[:, index]
+            row += count
+        self._recording.steps.append(spans)
+
+    def _watch_drafter(self, drafter):
+        propose, compute_logits, rows = drafter._propose, drafter.model.compute_logits, []
+
+        def keep_logits(*args):
+            rows.append(compute_logits(*args))
+            return rows[-1]
+
+        def propose_and_record(**given):
+            last = given["last_token_indices"]
+            if last is None:
+                last = given["common_attn_metadata"].query_start_loc[1:] - 1
+            positions = given["target_positions"][last].tolist()
+            rows.clear()
+            drafts = propose(**given)
+            for index, request in enumerate(self.model_runner.input_batch.req_ids):
+                steps = torch.stack([each[index] for each in rows])
+                self._recording.drafts[request][positions[index]] = steps
+            return drafts
+
+        drafter._propose, drafter.model.compute_logits = propose_and_record, keep_logits
+
+
+def _by_layer(calls, tokens):
+    """Each layer selects for its prefill rows, then for the decode rows before them."""
+    if len(calls[0]) < tokens:
+        calls = [torch.cat(pair) for pair in zip(calls[1::2], calls[::2], strict=True)]
+    return torch.stack(calls)

@@ -1,0 +1,68 @@
+"""A graph is the list of ops that ran during its capture, and the very tensors that they ran on.
+
+Replaying it runs no Python of the model's. That is all that the twin knows of ACL graphs.
+"""
+
+from functools import cache
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from dsv4_twin import ledger
+
+# These ops are Python, so a device sees only what they launch.
+_HOST_NAMESPACES = ("vllm", "dsv4_patch")
+_READS_ON_THE_HOST = ("aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal")
+
+
+class NPUGraph:
+    def __init__(self):
+        self.launches = []
+
+    def replay(self):
+        ledger.count("graph replays", 1)
+        ledger.count("graph launches", len(self.launches))
+        for op, args, kwargs, outputs in self.launches:
+            for output, result in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
+                if torch.is_tensor(output) and output.data_ptr() != result.data_ptr():
+                    output.copy_(result)
+
+
+class graph(TorchDispatchMode):
+    def __init__(self, captured, pool=None):
+        super().__init__()
+        self._launches = captured.launches
+        _look_inside_compiled_ops()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if op.namespace in _HOST_NAMESPACES:
+            with self:
+                return op.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+        if op.name() in _READS_ON_THE_HOST:
+            raise RuntimeError(f"{op.name()} waits for the device, which a graph cannot")
+        # Aliases, as the caller may later point these tensors at other memory.
+        inputs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
+        result = op(*args, **kwargs)
+        outputs = tree_map_only(torch.Tensor, torch.Tensor.detach, tree_leaves(result))
+        # Some ops, such as `to` and `reshape`, give a view only when they can.
+        is_view = op.is_view and _storage(outputs[0]) == _storage(args[0])
+        if not is_view and torch.Tag.inplace_view not in op.tags:
+            self._launches.append((op, *inputs, outputs))
+        return result
+
+
+def _storage(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+@cache
+def _look_inside_compiled_ops():
+    """torch.compile puts this wrapper around each op that writes to an argument."""
+    from torch._higher_order_ops import auto_functionalize as wrappers
+
+    @wrappers.auto_functionalized_v2.py_impl(graph)
+    def unwrap(capture, *args, **kwargs):
+        with capture:
+            return wrappers.auto_functionalized_v2_dense(*args, **kwargs)

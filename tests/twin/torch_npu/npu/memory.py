@@ -1,0 +1,2 @@
+class NPUPluggableAllocator:
+    """Named in an annotation. The twin has no sleep mode."""
