@@ -45,7 +45,7 @@ def measure() -> Iterator[Figure]:
         lossless.outside_a_graph - lossy.outside_a_graph,
         "%",
         4,
-        f"of {lossless.steps}; cutting drafts at boundaries would take {lossless.at_a_boundary:.0f}%",
+        f"of {lossless.steps}; cutting drafts short would take {lossless.at_a_boundary:.0f}%",
     )
     yield Figure(
         "the target's launches in a decode step",

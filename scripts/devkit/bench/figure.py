@@ -16,6 +16,6 @@ class Figure(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"{'ok' if self.is_met else 'MISSED':6} {self.what}: {self.value:.2f}{self.unit} "
+            f"{'ok' if self.is_met else 'MISSED':6} {self.what}: {self.value:.4g}{self.unit} "
             f"(target {self.at_most:g}{self.unit}; {self.basis})"
         )
