@@ -4,6 +4,9 @@ from random import Random
 
 import pytest
 
+# Two processes, split so that they take as long and seldom start the same server.
+_SECOND_PROCESS = ("test_drafts", "test_logits", "test_production_line", "test_refusals")
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="add every stack and the slow tests")
@@ -12,9 +15,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        # Two processes, split so that no server has to start in both.
-        is_twin = item.path.parent.name == "on_twin" or "unit" in item.path.parts[-3:]
-        item.add_marker(pytest.mark.xdist_group("twin" if is_twin else "front"))
+        item.add_marker(pytest.mark.xdist_group("b" if item.path.stem in _SECOND_PROCESS else "a"))
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
         items[:] = [item for item in items if not _is_slow(item)]

@@ -55,4 +55,5 @@ def run(*command: str | Path, **variables: str) -> None:
         text=True,
     )
     if done.returncode:
-        raise SystemExit(f"\n{done.stdout}\nThis failed: {' '.join(map(str, command))}")
+        words = " ".join(map(str, command))
+        raise SystemExit(f"\n{done.stdout}\nThis failed with status {done.returncode}: {words}")

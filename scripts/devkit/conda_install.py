@@ -1,6 +1,7 @@
 """Install conda-forge packages without conda: conda_install.py PREFIX CACHE SPEC..."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,5 @@ async def main(prefix: Path, cache: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    # rattler's threads can crash a Python that is shutting down.
+    os._exit(0)

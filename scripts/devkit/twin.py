@@ -22,6 +22,8 @@ FP32 = {"DSV4_TWIN_FP32": "1"}
 TOLERANCE = 5e-5
 W8A8 = ("--quantization", "ascend")
 _VOCABULARY = 512
+# Of the twin's 1 GiB. In fp32 the caches take three times what they are given.
+_CACHE_SHARE = ("--gpu-memory-utilization", "0.2")
 _REAL_WORKER = ("--skip-tokenizer-init", "--worker-extension-cls", "dsv4_twin.probe.Probe")
 
 
@@ -112,7 +114,9 @@ def serve_on_twin(
 ) -> Iterator[Twin]:
     dtype = ("--dtype", "float32") if FP32.items() <= variables.items() else ()
     variables |= {"VLLM_SERVER_DEV_MODE": "1"}
-    with serve(image, checkpoint, (*flags, *dtype), worker=_REAL_WORKER, **variables) as server:
+    with serve(
+        image, checkpoint, (*_CACHE_SHARE, *flags, *dtype), worker=_REAL_WORKER, **variables
+    ) as server:
         yield Twin(server, checkpoint)
 
 

@@ -13,6 +13,7 @@ _SEQUENCES = 16
 # In the tiny model: two for each of its ratio-4 layers, and one for its ratio-128 layer.
 _COMPRESSORS = 5
 _FLAGS = (
+    *("--gpu-memory-utilization", "0.5"),
     *("--max-model-len", "1024", "--max-num-seqs", str(_SEQUENCES)),
     *("--max-num-batched-tokens", "2048", "--async-scheduling", *mtp(1), *graph_mode()),
 )
