@@ -12,7 +12,7 @@ from devkit.tools import RESOLVE_AS_OF, pip_install, tools_python
 @dataclass(frozen=True)
 class Stack:
     vllm: str
-    vllm_ascend: str
+    vllm_ascend: str | None
     torch: str
     pins: tuple[str, ...]
 
@@ -25,6 +25,12 @@ STACKS = {
         torch="2.8.0",
         pins=("numpy<2", "fastapi<0.124", "opencv-python-headless<=4.11.0.86"),
     ),
+    "0.20.2rc1": Stack("0.20.2", "0.20.2rc1", "2.10.0", ("transformers==5.5.3", "fastapi<0.124")),
+    "0.23.0": Stack("0.23.0", "0.23.0", "2.10.0", ("transformers==5.5.4", "fastapi<0.124")),
+    "0.26.0rc1": Stack("0.26.0", "0.26.0rc1", "2.10.0", ("transformers==5.14.1",)),
+    "0.30.0rc2": Stack("0.30.0", "0.30.0rc2", "2.10.0", ("transformers==5.14.1",)),
+    "0.35.0rc1": Stack("0.35.0", "0.35.0rc1", "2.13.0", ("transformers==5.19.0",)),
+    "vllm-0.36.0": Stack("0.36.0", None, "2.13.0", ()),
 }
 
 _ORACLE = "transformers==5.14.1"
@@ -86,6 +92,8 @@ def _build(stack: Stack, prefix: Path) -> None:
             *_ASCEND_REQUIREMENTS,
             **_COMPILE_NOTHING,
         )
+    if stack.vllm_ascend is None:
+        return
     with step(f"installing vllm-ascend {stack.vllm_ascend} from source"):
         source = _unpack_sdist(prefix, "vllm-ascend", stack.vllm_ascend)
         pip_install(python, "--no-deps", "--no-build-isolation", "-e", source, **_COMPILE_NOTHING)

@@ -1,24 +1,46 @@
-"""The KV cache layers that a real worker would report, so that the real managers run."""
+"""KV cache layers for the scripted worker to report, so that the real managers run.
+
+On the base image they are V4's own two pools. Later releases get plain attention layers.
+"""
+
+from importlib.util import find_spec
 
 import torch
-from vllm.v1.kv_cache_interface import FullAttentionSpec
+from vllm.v1 import kv_cache_interface as interface
 
 
 def kv_specs(vllm_config):
     config = vllm_config.model_config.hf_config
-    common = {
+    shape = {
         "block_size": vllm_config.cache_config.block_size,
         "num_kv_heads": 1,
         "head_size": config.head_dim,
         "dtype": torch.bfloat16,
     }
+    if not hasattr(interface, "FullAttentionSpec"):
+        return {"model.layers.0.attn": _with_its_manager(shape)}
+    full = {"model.layers.0.attn": interface.FullAttentionSpec(**shape)}
     if not hasattr(config, "compress_ratios"):
-        return {"model.layers.0.attn": FullAttentionSpec(**common)}
+        return full
+    if find_spec("vllm_ascend") and find_spec("vllm_ascend.core.kv_state_scheduler"):
+        return _two_pools(config, shape)
+    # The coordinator that vllm-ascend gives V4 wants more than one kind.
+    window = interface.SlidingWindowSpec(**shape, sliding_window=config.sliding_window)
+    return full | {"model.layers.1.attn": window}
 
+
+def _with_its_manager(shape):
+    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+    manager = interface.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+    return interface.KVCacheLayerConfig(manager, interface.AttentionSpec(**shape))
+
+
+def _two_pools(config, shape):
     from vllm_ascend.core.kv_cache_spec import Compress4AttentionSpec, Compress128AttentionSpec
 
     rope = config.rope_head_dim
-    common.update(nope_dim=config.head_dim - rope, rope_dim=rope, scale_dim=0)
+    common = {**shape, "nope_dim": config.head_dim - rope, "rope_dim": rope, "scale_dim": 0}
     by_ratio = {
         4: Compress4AttentionSpec(
             **common,

@@ -1,8 +1,14 @@
-"""A vllm plugin, for what must hold before any worker starts."""
+"""vllm plugins, for what must hold before any worker starts."""
+
+from importlib.util import find_spec
 
 import torch
 
 from dsv4_twin.ops.contract import EXACT
+
+
+def platform_without_ascend():
+    return None if find_spec("vllm_ascend") else "dsv4_twin.platform.ScriptedPlatform"
 
 
 def allow_quantised_fp32():

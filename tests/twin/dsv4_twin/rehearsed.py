@@ -8,6 +8,7 @@ import json
 
 BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
 FALLBACK = "This server recites scripted replies: no model is running."
+_RECITE = "Recite "
 
 
 def invoke(name, **arguments):
@@ -23,9 +24,16 @@ def block(*invokes):
     return BLOCK_OPENING + "".join(invokes) + "</｜DSML｜tool_calls>"
 
 
+def recite(script):
+    """A question whose answer is `script`, for the APIs that pass no `vllm_xargs`."""
+    return _RECITE + script.encode().hex()
+
+
 def answer(prompt):
     history, _, begun = prompt.rpartition("<｜Assistant｜>")
     question = history.rpartition("<｜User｜>")[2]
+    if question.startswith(_RECITE):
+        return bytes.fromhex(question.removeprefix(_RECITE)).decode()
     if BLOCK_OPENING in begun:
         call = block(invoke("get_weather", city="Oslo"))
         return call.removeprefix(begun.removeprefix("</think>"))

@@ -2,15 +2,15 @@
 
 Pass it as `--worker-cls dsv4_twin.scripted_worker.ScriptedWorker`. In `vllm_xargs`, a request
 may give `script`, its reply, and `tokens_per_step`, which limits the drafts that are accepted.
-Without a script it gets the rehearsed answer to its prompt.
+Without a script it gets the rehearsed answer to its prompt. Like a sampler, it obeys a grammar.
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds, ModelRunnerOutput
-from vllm.v1.worker.worker_base import WorkerBase
+from vllm.v1.worker import worker_base
 
 from dsv4_twin.kv_specs import kv_specs
 from dsv4_twin.rehearsed import answer
@@ -32,18 +32,26 @@ class Recital:
         tokens = self.script[self.spoken : self.spoken + count]
         return tokens + [self.eos] * (count - len(tokens))
 
-    def speak(self, scheduled_up_to, drafts):
+    def speak(self, scheduled_up_to, drafts, masks):
         if scheduled_up_to < self.prompt_length + self.spoken:
             return []
         tokens = self.upcoming(min(1 + drafts, self.tokens_per_step))
+        for index, (token, mask) in enumerate(zip(tokens, masks, strict=False)):
+            if not _allows(mask, token):
+                tokens[index:] = [next(t for t in range(32 * len(mask)) if _allows(mask, t))]
+                break
         self.spoken += len(tokens)
         return tokens
 
 
-class ScriptedWorker(WorkerBase):
+def _allows(mask, token):
+    return mask[token // 32] >> token % 32 & 1
+
+
+class ScriptedWorker(worker_base.WorkerBase):
     def init_device(self):
         self.recitals = {}
-        self.output = EMPTY_MODEL_RUNNER_OUTPUT
+        self.decoding = []
         self.draft_count = getattr(self.speculative_config, "num_speculative_tokens", 0)
 
     def load_model(self):
@@ -55,6 +63,11 @@ class ScriptedWorker(WorkerBase):
     def get_kv_cache_spec(self):
         return kv_specs(self.vllm_config)
 
+    get_kv_cache_layer_configs = get_kv_cache_spec
+
+    def get_supported_kv_cache_layouts(self):
+        return ["LBNHC"]
+
     def determine_available_memory(self):
         return KV_BYTES
 
@@ -65,7 +78,8 @@ class ScriptedWorker(WorkerBase):
         pass
 
     def compile_or_warm_up_model(self):
-        pass
+        times = getattr(worker_base, "CompilationTimes", None)
+        return times and times(0.0, 0.0)
 
     def execute_model(self, step):
         for request_id in step.finished_req_ids:
@@ -73,36 +87,46 @@ class ScriptedWorker(WorkerBase):
         if not step.total_num_scheduled_tokens:
             return EMPTY_MODEL_RUNNER_OUTPUT
         cached = step.scheduled_cached_reqs
-        computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+        self.step = step
+        self.computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         for request in step.scheduled_new_reqs:
             self.recitals[request.req_id] = self._recital(request)
-            computed[request.req_id] = request.num_computed_tokens
-        request_ids = list(step.num_scheduled_tokens)
-        self.output = ModelRunnerOutput(
-            req_ids=request_ids,
-            req_id_to_index={request_id: index for index, request_id in enumerate(request_ids)},
-            sampled_token_ids=[
-                self.recitals[request_id].speak(
-                    computed[request_id] + step.num_scheduled_tokens[request_id],
-                    len(step.scheduled_spec_decode_tokens.get(request_id, ())),
-                )
-                for request_id in request_ids
-            ],
-            logprobs=None,
-            prompt_logprobs_dict={},
-            pooler_output=[],
-        )
+            self.computed[request.req_id] = request.num_computed_tokens
         time.sleep(STEP_SECONDS)
         return None
 
     def sample_tokens(self, grammar_output):
-        return self.output
+        scheduled = self.step.num_scheduled_tokens
+        drafts = {
+            name: len(self.step.scheduled_spec_decode_tokens.get(name, ())) for name in scheduled
+        }
+        masks = {}
+        if grammar_output:
+            rows = iter(grammar_output.grammar_bitmask)
+            for name in grammar_output.structured_output_request_ids:
+                masks[name] = [next(rows) for _ in range(1 + drafts[name])]
+        sampled = {
+            name: self.recitals[name].speak(
+                self.computed[name] + count, drafts[name], masks.get(name, ())
+            )
+            for name, count in scheduled.items()
+        }
+        self.decoding = [name for name, tokens in sampled.items() if tokens]
+        output = {
+            "req_ids": list(sampled),
+            "req_id_to_index": {name: index for index, name in enumerate(sampled)},
+            "sampled_token_ids": list(sampled.values()),
+            "logprobs": None,
+            "prompt_logprobs_dict": {},
+            "pooler_output": [],
+        }
+        known = {field.name for field in fields(ModelRunnerOutput)}
+        return ModelRunnerOutput(**{key: output[key] for key in known & output.keys()})
 
     def take_draft_token_ids(self):
-        """Only the synchronous scheduler asks; the async one schedules placeholders."""
-        steps = zip(self.output.req_ids, self.output.sampled_token_ids, strict=True)
-        decoding = [request_id for request_id, tokens in steps if tokens]
-        drafts = [self.recitals[request_id].upcoming(self.draft_count) for request_id in decoding]
+        """The async scheduler schedules placeholders, and asks only for a grammar's sake."""
+        decoding = [name for name in self.decoding if name in self.recitals]
+        drafts = [self.recitals[name].upcoming(self.draft_count) for name in decoding]
         return DraftTokenIds(decoding, drafts)
 
     def _recital(self, request):

@@ -10,6 +10,9 @@ from torch_npu import _C, npu
 
 __all__ = ["_C", "npu"]
 
+# Number formats of the Ascend 950, which are only named at import.
+float4_e2m1fn_x2, float8_e8m0fnu, hifloat8 = object(), object(), object()
+
 
 def _autoload():
     """Importing this package does the work, as with the real one."""

@@ -44,6 +44,13 @@ def is_available():
     return _is_on
 
 
+is_initialized = is_available
+
+
+def get_device_name(device=None):
+    return "Ascend910B1"
+
+
 def device_count():
     return 8
 
@@ -64,6 +71,9 @@ def mem_get_info(device=None):
 
 def max_memory_allocated(device=None):
     return _in_use
+
+
+memory_reserved = max_memory_allocated
 
 
 def memory_stats(device=None):
