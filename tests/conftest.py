@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 # Two processes, split so that they take as long and seldom start the same server.
-_SECOND_PROCESS = ("test_drafts", "test_logits", "test_production_line", "test_refusals")
+_SECOND_PROCESS = {"test_drafts", "test_logits", "test_production_line", "test_refusals"}
+_SECOND_PROCESS |= {"0.23.0", "0.30.0rc2", "vllm-0.36.0"}
 
 
 def pytest_addoption(parser):
@@ -15,7 +16,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("b" if item.path.stem in _SECOND_PROCESS else "a"))
+        stack = getattr(item, "callspec", None) and item.callspec.params.get("stack")
+        is_second = {item.path.stem, stack} & _SECOND_PROCESS
+        item.add_marker(pytest.mark.xdist_group("b" if is_second else "a"))
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
         items[:] = [item for item in items if not _is_slow(item)]

@@ -28,22 +28,26 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header(?::(?: *[\w-]+=[^;\s]*;?)+|.*)\s*")
 
 
-def read_request(body: Mapping[str, Any], *, thinking_by_default: bool = False) -> Conversation:
-    """Raises `RequestError` for a malformed body."""
+def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> Conversation:
+    """`defaults` are a server's `chat_template_kwargs`, which lose to whatever the request says.
+
+    Raises `RequestError` for a malformed body.
+    """
     request = Field(body)
     listed = list(request["messages"].items())
     if not listed:
         request["messages"].refuse("must hold at least one message")
     messages = tuple(map(_message, listed))
-    thinking, effort = read_thinking(request, thinking_by_default)
+    thinking, effort = read_thinking(request, defaults)
     response_format = request["response_format"]
     schema = response_format["json_schema"]["schema"]
+    drops_thinking = Field(defaults)["drop_thinking"].flag(default=True)
     conversation = Conversation(
         messages=messages,
         tools=read_tools(request["tools"]),
         thinking=thinking,
         effort=effort,
-        drop_thinking=request["chat_template_kwargs"]["drop_thinking"].flag(default=True),
+        drop_thinking=request["chat_template_kwargs"]["drop_thinking"].flag(drops_thinking),
         json_object=response_format["type"].text() == "json_object",
         response_schema=schema.object() if schema.given else None,
         ending=_ending(request, listed[-1]),
@@ -59,10 +63,15 @@ def read_tools(tools: Field) -> tuple[Tool, ...]:
     )
 
 
-def read_thinking(request: Field, by_default: bool) -> tuple[bool, Effort]:
+def read_thinking(request: Field, defaults: Mapping[str, Any] = {}) -> tuple[bool, Effort]:
+    by_default = _thinking(Field({"chat_template_kwargs": defaults}), False, None)
+    thinking, effort = _thinking(request, *by_default)
+    return thinking, effort or "high"
+
+
+def _thinking(request: Field, thinking: bool, effort: Effort | None) -> tuple[bool, Effort | None]:
     """An explicit switch decides; failing that, asking for an effort implies thinking."""
     options = request["chat_template_kwargs"]
-    thinking, effort = by_default, None
     for field in (options["reasoning_effort"], request["reasoning_effort"]):
         if field.given:
             effort = EFFORTS[field.one_of(EFFORTS)]
@@ -72,7 +81,7 @@ def read_thinking(request: Field, by_default: bool) -> tuple[bool, Effort]:
             thinking = switch["type"].one_of(("enabled", "adaptive", "disabled")) != "disabled"
         else:
             thinking = switch.flag(default=thinking)
-    return thinking, effort or "high"
+    return thinking, effort
 
 
 def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]:
@@ -105,7 +114,7 @@ def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation
 
 def _message(message: Field) -> Message:
     role = message["role"].one_of(ROLES)
-    parts = _text_parts(message["content"], role)
+    parts = text_parts(message["content"], role)
     if role == "system":
         stripped = ((part, _BILLING_HEADER.sub("", part)) for part in parts)
         parts = [rest for part, rest in stripped if rest or not part]
@@ -126,7 +135,7 @@ def _message(message: Field) -> Message:
     return read
 
 
-def _text_parts(content: Field, role: str) -> list[str]:
+def text_parts(content: Field, role: str) -> list[str]:
     if isinstance(content.value, str):
         return [content.text()]
     if not content.given and role == "user":

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> Report:
             "groups": sorted(patch.names - {patch.name, "all"}),
             "guards": patch.guards.value,
             "symptom": patch.symptom,
-            "targets": [str(edit.target) for edit in patch.edits],
+            "targets": [str(edit.target) for edit in overlay.upstream.edits(patch)],
             "releases": patch.releases,
             "upstream": patch.upstream,
             "delete_when": patch.delete_when,

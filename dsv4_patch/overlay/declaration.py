@@ -30,8 +30,30 @@ class Symbol(NamedTuple):
         return f"{self.module}:{'.'.join(self.path)}" if self.path else self.module
 
 
+class Seam(NamedTuple):
+    """A symbol wherever releases keep it: the places are joined by ` | `, and the first wins."""
+
+    places: tuple[Symbol, ...]
+    # Some of the releases that the patch is for have none of them.
+    is_optional: bool = False
+
+    @classmethod
+    def parse(cls, text: str, is_optional: bool = False) -> "Seam":
+        return cls(tuple(map(Symbol.parse, text.split(" | "))), is_optional)
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.places))
+
+
+def member(places: str, name: str) -> str:
+    """An attribute of a class that has moved."""
+    return " | ".join(f"{place}.{name}" for place in places.split(" | "))
+
+
 @dataclass(frozen=True, eq=False)
 class Edit:
+    seam: Seam
+    # One of the seam's places. The edit is made only on a release that keeps the symbol there.
     target: Symbol
     # From what is there now to what should be.
     make: Callable[[Any], Any]
@@ -58,28 +80,33 @@ class Patch:
     # Upstream lacks the feature if this symbol is absent, and has the fix if that one is there.
     needed_with: str | None = None
     not_needed_with: str | None = None
+    # Another patch, without which this one stays off.
+    builds_on: str | None = None
+    # Its job is to pass the settings on, so it must work when they skip `all`.
+    carries_settings: bool = False
 
     # The folder that it was found in, which is a group too.
     area: str = field(default="", init=False)
     edits: list[Edit] = field(default_factory=list, init=False)
-    pinned: list[Symbol] = field(default_factory=list, init=False)
-    interfaces: dict[Symbol, tuple[str, ...]] = field(default_factory=dict, init=False)
+    pinned: list[Seam] = field(default_factory=list, init=False)
+    interfaces: dict[Seam, tuple[str, ...]] = field(default_factory=dict, init=False)
 
     @property
     def names(self) -> set[str]:
         """Every name that selects it in the ENABLE and SKIP variables."""
-        return {name for name in (self.name, self.area, self.opt_in_group, "all") if name}
+        groups = () if self.carries_settings else (self.area, self.opt_in_group, "all")
+        return {name for name in (self.name, *groups) if name}
 
-    def assumes(self, *symbols: str) -> None:
+    def assumes(self, *symbols: str, optional: bool = False) -> None:
         """Upstream code that the patch relies on. It must match the lock, as its targets must."""
-        self.pinned += map(Symbol.parse, symbols)
+        self.pinned += (Seam.parse(symbol, optional) for symbol in symbols)
 
-    def uses(self, symbol: str, *parameters: str) -> None:
+    def uses(self, symbol: str, *parameters: str, optional: bool = False) -> None:
         """An interface that must exist and take these parameters. Its body may change."""
-        self.interfaces[Symbol.parse(symbol)] = parameters
+        self.interfaces[Seam.parse(symbol, optional)] = parameters
 
     def replaces(
-        self, symbol: str, *, after: str | None = None, pinned: bool = True
+        self, symbol: str, *, after: str | None = None, pinned: bool = True, optional: bool = False
     ) -> Callable[[Function], Function]:
         """Decorates `make(original)`, which returns a plain function or a subclass.
 
@@ -88,19 +115,20 @@ class Patch:
         """
 
         def declare(make: Function) -> Function:
-            self.edits.append(Edit(Symbol.parse(symbol), make, after=after))
+            seam = Seam.parse(symbol, optional)
+            self.edits += (Edit(seam, place, make, after=after) for place in seam.places)
             if pinned:
-                self.assumes(symbol)
+                self.pinned.append(seam)
             else:
-                self.interfaces.setdefault(Symbol.parse(symbol), ())
-            if after:
+                self.interfaces.setdefault(seam, ())
+            if after and pinned:
                 self.assumes(after)
             return make
 
         return declare
 
     def wraps(
-        self, symbol: str, *, after: str | None = None, pinned: bool = True
+        self, symbol: str, *, after: str | None = None, pinned: bool = True, optional: bool = False
     ) -> Callable[[Function], Function]:
         """Decorates `wrapper(original, *args, **kwargs)`. A method's `self` is among the args.
 
@@ -108,7 +136,7 @@ class Patch:
         """
 
         def declare(wrapper: Function) -> Function:
-            replace = self.replaces(symbol, after=after, pinned=pinned)
+            replace = self.replaces(symbol, after=after, pinned=pinned, optional=optional)
             replace(lambda original: _wrap(original, wrapper))
             return wrapper
 
@@ -116,7 +144,8 @@ class Patch:
 
     def registers(self, table: str, key: str, entry: object) -> None:
         """Adds an entry to the dict behind one of upstream's registries."""
-        self.edits.append(Edit(Symbol.parse(table), lambda _: entry, key=key))
+        target = Symbol.parse(table)
+        self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key=key))
 
 
 def _wrap(original: Any, wrapper: Callable[..., Any]) -> Any:

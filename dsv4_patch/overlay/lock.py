@@ -1,4 +1,4 @@
-"""The fingerprints that each patch is known to fit, by release. `scripts/lock` writes them."""
+"""The fingerprints that each patch is known to fit, by release. `scripts/compat` writes them."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -7,10 +7,14 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class KnownFit:
-    release: str
+    releases: list[str]
     # Whether the patch's stock-failing test has run on this very source.
     verified: bool
     fingerprints: dict[str, str]
+
+    def __str__(self) -> str:
+        others = len(self.releases) - 1
+        return self.releases[0] + (f" (and {others} more)" if others else "")
 
 
 Lock = dict[str, list[KnownFit]]

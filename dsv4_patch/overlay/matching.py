@@ -1,12 +1,13 @@
 """Decides from upstream's source alone whether a patch fits."""
 
 import ast
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from dsv4_patch.overlay.declaration import Patch, Symbol
+from dsv4_patch.overlay.declaration import Patch, Seam
 from dsv4_patch.overlay.fingerprint import fingerprint
-from dsv4_patch.overlay.lock import Lock
+from dsv4_patch.overlay.lock import KnownFit, Lock
 from dsv4_patch.overlay.source import Upstream, installed_version
 
 
@@ -31,15 +32,38 @@ def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
         reason = why_not_needed(patch, upstream)
         if reason:
             return Verdict(State.NOT_NEEDED, reason)
-        return _match_interfaces(patch, upstream) or _match_fingerprints(patch, upstream, lock)
+        for _, problem in broken_interfaces(patch, upstream):
+            return _drifted(patch, problem)
+        return _match_fingerprints(patch, upstream, lock)
     except SyntaxError as error:
         return _drifted(patch, f"{error.filename} cannot be parsed: {error.msg}")
 
 
 def fingerprints(patch: Patch, upstream: Upstream) -> dict[str, str]:
     """A symbol that is missing has none."""
-    found = {str(symbol): upstream.definitions(symbol) for symbol in patch.pinned}
-    return {symbol: fingerprint(nodes) for symbol, nodes in found.items() if nodes}
+    found = filter(None, map(upstream.find, patch.pinned))
+    return {str(symbol): fingerprint(upstream.definitions(symbol)) for symbol in found}
+
+
+def changed_seams(patch: Patch, found: dict[str, str], fit: KnownFit) -> list[Seam]:
+    def differs(seam: Seam) -> bool:
+        places = [str(place) for place in seam.places]
+        is_lost = not seam.is_optional and found.keys().isdisjoint(places)
+        return is_lost or any(found.get(each) != fit.fingerprints.get(each) for each in places)
+
+    return [seam for seam in dict.fromkeys(patch.pinned) if differs(seam)]
+
+
+def broken_interfaces(patch: Patch, upstream: Upstream) -> Iterator[tuple[Seam, str]]:
+    for seam, parameters in patch.interfaces.items():
+        symbol = upstream.find(seam)
+        if symbol:
+            definition = upstream.definitions(symbol)[-1]
+            taken = {node.arg for node in ast.walk(definition) if isinstance(node, ast.arg)}
+            if lost := set(parameters) - taken:
+                yield seam, f"{symbol} does not take {', '.join(sorted(lost))}"
+        elif not seam.is_optional:
+            yield seam, f"{seam} is missing"
 
 
 def why_not_needed(patch: Patch, upstream: Upstream) -> str | None:
@@ -47,21 +71,10 @@ def why_not_needed(patch: Patch, upstream: Upstream) -> str | None:
         package = edit.target.module.partition(".")[0]
         if package not in upstream.roots:
             return f"{package} is not installed"
-    if patch.needed_with and not upstream.definitions(Symbol.parse(patch.needed_with)):
-        return f"this release has no {patch.needed_with}"
-    if patch.not_needed_with and upstream.definitions(Symbol.parse(patch.not_needed_with)):
-        return f"this release has {patch.not_needed_with}"
-    return None
-
-
-def _match_interfaces(patch: Patch, upstream: Upstream) -> Verdict | None:
-    for symbol, parameters in patch.interfaces.items():
-        definitions = upstream.definitions(symbol)
-        if not definitions:
-            return _drifted(patch, f"{symbol} is missing")
-        taken = {node.arg for node in ast.walk(definitions[-1]) if isinstance(node, ast.arg)}
-        if lost := set(parameters) - taken:
-            return _drifted(patch, f"{symbol} does not take {', '.join(sorted(lost))}")
+    if patch.needed_with and not upstream.find(feature := Seam.parse(patch.needed_with)):
+        return f"this release has no {feature}"
+    if patch.not_needed_with and (fix := upstream.find(Seam.parse(patch.not_needed_with))):
+        return f"this release has {fix}"
     return None
 
 
@@ -71,22 +84,19 @@ def _match_fingerprints(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict
     if not lock.get(patch.name):
         return _drifted(patch, "the lock has no fingerprints for it")
     found = fingerprints(patch, upstream)
-    symbols = dict.fromkeys(map(str, patch.pinned))
     # All symbols must match one release: nobody has tested a mixture of two.
     changed, nearest = min(
-        (
-            ([s for s in symbols if s not in found or found[s] != fit.fingerprints.get(s)], fit)
-            for fit in lock[patch.name]
-        ),
+        ((changed_seams(patch, found, fit), fit) for fit in reversed(lock[patch.name])),
         key=lambda candidate: (len(candidate[0]), not candidate[1].verified),
     )
     if changed:
-        what = f"differs from {nearest.release}" if changed[0] in found else "is missing"
+        symbol = upstream.find(changed[0])
+        what = f"{symbol} differs from {nearest}" if symbol else f"{changed[0]} is missing"
         more = f", and {len(changed) - 1} more" if changed[1:] else ""
-        return _drifted(patch, f"{changed[0]} {what}{more}")
+        return _drifted(patch, what + more)
     if not nearest.verified:
-        return Verdict(State.UNVERIFIED, f"its test has not run on {nearest.release}")
-    return Verdict(State.PENDING, f"the source matches {nearest.release}")
+        return Verdict(State.UNVERIFIED, f"its test has not run on {nearest}")
+    return Verdict(State.PENDING, f"the source matches {nearest}")
 
 
 def _drifted(patch: Patch, reason: str) -> Verdict:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dsv4_patch.overlay.declaration import Edit, Patch
 from dsv4_patch.overlay.lock import Lock
 from dsv4_patch.overlay.matching import State, Verdict, match
-from dsv4_patch.overlay.settings import SWITCH, Settings
+from dsv4_patch.overlay.settings import SKIP, SWITCH, Settings
 from dsv4_patch.overlay.site import Site
 from dsv4_patch.overlay.source import Upstream
 
@@ -19,7 +19,7 @@ class Overlay:
     ) -> None:
         self.patches = patches
         self.settings = settings
-        self._upstream = upstream
+        self.upstream = upstream
         self._lock = lock
         self._verdicts: dict[Patch, Verdict] = {}
         self._importing: set[str] = set()
@@ -72,10 +72,12 @@ class Overlay:
 
     def verdict(self, patch: Patch) -> Verdict:
         static = self._static_verdict(patch)
+        if patch.carries_settings and "all" in self.settings.skipped:
+            return Verdict(State.OFF, f"skipped by {SKIP}, but for passing that on to workers")
         if static.state is not State.PENDING:
             return static
         waiting = []
-        for edit in patch.edits:
+        for edit in self.upstream.edits(patch):
             site = self._sites[edit.target, edit.key]
             if edit not in site.edits:
                 waiting.append(edit.target.module)
@@ -88,7 +90,8 @@ class Overlay:
     def _synchronise(self, patch: Patch) -> None:
         for edit in patch.edits:
             try:
-                self._set(edit, self._is_ready(edit) and self.fits(patch))
+                is_wanted = self._is_ready(edit) and self.fits(patch)
+                self._set(edit, is_wanted and edit in self.upstream.edits(patch))
             except Exception as error:
                 # Other models must still start. The launch check stops those that need it.
                 reason = f"applying it to {edit.target} failed: {error!r}"
@@ -98,10 +101,13 @@ class Overlay:
         if patch not in self._verdicts:
             why_off = self.settings.why_off(patch)
             verdict = (
-                Verdict(State.OFF, why_off) if why_off else match(patch, self._upstream, self._lock)
+                Verdict(State.OFF, why_off) if why_off else match(patch, self.upstream, self._lock)
             )
             if verdict.state is State.PENDING and not self.settings.switched_on:
                 verdict = Verdict(State.OFF, f"{verdict.reason}; {SWITCH} is not 1")
+            base = next((each for each in self.patches if each.name == patch.builds_on), None)
+            if verdict.state is State.PENDING and base and not self.fits(base):
+                verdict = Verdict(State.OFF, f"it builds on {base.name}, which is not applied")
             self._verdicts[patch] = verdict
         return self._verdicts[patch]
 

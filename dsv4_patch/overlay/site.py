@@ -58,7 +58,9 @@ class Site:
         found: Any = sys.modules.get(self._target.module)
         for name in path:
             # getattr could run a module's __getattr__, which may import a hardware back end.
-            found = inspect.getattr_static(found, name, _ABSENT)
+            owner, found = found, inspect.getattr_static(found, name, _ABSENT)
+            if inspect.ismemberdescriptor(found) and not inspect.isclass(owner):
+                found = getattr(owner, name, _ABSENT)
         return found
 
     def _read(self) -> Any:

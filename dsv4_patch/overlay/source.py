@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from dsv4_patch.boot import WATCHED_PACKAGES
-from dsv4_patch.overlay.declaration import Symbol
+from dsv4_patch.overlay.declaration import Edit, Patch, Seam, Symbol
 
 
 class Upstream:
@@ -30,15 +30,32 @@ class Upstream:
             found = [each for scope in found for each in _bindings(_children(scope), name)]
         return found
 
+    def find(self, seam: Seam) -> Symbol | None:
+        """Where this release keeps it."""
+        return next((place for place in seam.places if self._has(place)), None)
+
+    def edits(self, patch: Patch) -> list[Edit]:
+        """Those of a patch that are for this release."""
+        return [edit for edit in patch.edits if self._is_for(edit)]
+
+    def _is_for(self, edit: Edit) -> bool:
+        is_fixed = edit.seam == Seam((edit.target,))
+        return is_fixed or self.find(edit.seam) == edit.target
+
+    def _has(self, symbol: Symbol) -> bool:
+        return bool(self.definitions(symbol) if symbol.path else self._file(symbol.module))
+
     def _parse(self, module: str) -> list[ast.AST]:
+        path = self._file(module)
+        return [ast.parse(path.read_bytes(), path)] if path else []
+
+    def _file(self, module: str) -> Path | None:
         package, *inner = module.split(".")
         if package not in self.roots:
-            return []
+            return None
         stem = self.roots[package].joinpath(*inner)
-        for path in (stem / "__init__.py", stem.with_suffix(".py")):
-            if path.is_file():
-                return [ast.parse(path.read_bytes(), path)]
-        return []
+        paths = (stem / "__init__.py", stem.with_suffix(".py"))
+        return next((path for path in paths if path.is_file()), None)
 
 
 def installed_version(distribution: str) -> str | None:

@@ -1,23 +1,63 @@
-"""What the front-end patches' declarations have in common."""
+"""What the front-end patches' declarations have in common, and where vllm keeps their seams."""
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._servers import speaks_v4
 
 PACKAGE = __name__.rpartition(".")[0]
-CHAT_REQUEST = "vllm.entrypoints.openai.protocol:ChatCompletionRequest"
-SERVING = "vllm.entrypoints.openai.serving_engine:OpenAIServing"
-SERVING_CHAT = "vllm.entrypoints.openai.serving_chat:OpenAIServingChat"
-CREATE_CHAT = f"{SERVING_CHAT}.create_chat_completion"
+
+_OPENAI = "vllm.entrypoints.openai"
+SERVING = (
+    "vllm.entrypoints.serve.engine.serving:BaseServing"
+    f" | {_OPENAI}.engine.serving:OpenAIServing"
+    f" | {_OPENAI}.serving_engine:OpenAIServing"
+)
+SERVING_CHAT = (
+    f"{_OPENAI}.chat_completion.serving:OpenAIServingChat"
+    f" | {_OPENAI}.serving_chat:OpenAIServingChat"
+)
+# Every JSON endpoint depends on this, so it runs before pydantic does.
+BEFORE_VALIDATION = (
+    "vllm.entrypoints.serve.utils.api_utils:validate_json_request"
+    f" | {_OPENAI}.utils:validate_json_request"
+)
+GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
+INPUT_PROCESSOR = "vllm.v1.engine.input_processor:InputProcessor"
+
+OWN_V4_TOKENIZER = "vllm.tokenizers.deepseek_v4"
+_V4_MODEL = f"{OWN_V4_TOKENIZER} | vllm_ascend.models.deepseek_v4"
 
 
-def frontend_patch(name: str, *, symptom: str, upstream: str) -> Patch:
+def frontend_patch(
+    name: str,
+    *,
+    symptom: str,
+    upstream: str,
+    delete_when: str = "vllm does it right",
+    needed_with: str = _V4_MODEL,
+    not_needed_with: str | None = None,
+    builds_on: str | None = None,
+) -> Patch:
     return Patch(
         name,
         symptom=symptom,
-        releases={"vllm": "==0.13.0"},
+        releases={"vllm": ">=0.13.0,<0.37"},
+        upstream=upstream,
+        delete_when=delete_when,
+        affects=speaks_v4,
+        needed_with=needed_with,
+        not_needed_with=not_needed_with,
+        builds_on=builds_on,
+    )
+
+
+def vllm_0_13_patch(name: str, *, symptom: str, upstream: str) -> Patch:
+    """For what only the base image's vllm lacks."""
+    patch = frontend_patch(
+        name,
+        symptom=symptom,
         upstream=upstream,
         delete_when="vllm 0.13.0 is no longer supported",
-        affects=speaks_v4,
-        needed_with="vllm.tokenizers.registry",
-        not_needed_with="vllm.tokenizers.deepseek_v4",
+        not_needed_with=OWN_V4_TOKENIZER,
     )
+    patch.releases = {"vllm": "==0.13.0"}
+    return patch

@@ -1,118 +1,155 @@
-"""Writes the prompt of a chat request, and settles who will parse its reply."""
+"""vllm's prompt step, through which every API's messages go."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError, encode, read_request
+from dsv4_patch.apis import Json
+from dsv4_patch.apis.responses_request import chat_options
+from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.chat.request import read_tools
-from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._replies import OurTurn, is_ours
+from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
+from dsv4_patch.patches.frontend._set_aside import take_back
+from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
+from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
-_CHAT_FIELDS = {"tool_choice", "reasoning_effort", "thinking", "response_format"}
+_FIELDS = {
+    *("tool_choice", "reasoning_effort", "thinking", "response_format", "chat_template_kwargs"),
+    *("add_generation_prompt", "continue_final_message", "reasoning", "text"),
+}
+_PARSERS = ("parser", "tool_parser", "reasoning_parser")
 Preprocessed = tuple[Any, list[Any]]
 
 
-def keep_sent_messages(request_class: Any) -> Any:
-    """pydantic holds lists to OpenAI's types, so it would refuse an image in a tool result."""
-    from pydantic import model_validator
+class Written(list[Json]):
+    """Stands for the messages, of which stock needs only the last, and carries their prompt."""
 
-    class ChatCompletionRequest(request_class):  # type: ignore[misc]
-        __module__, __qualname__ = request_class.__module__, request_class.__qualname__
-        _sent_messages: Any = None
-
-        @model_validator(mode="wrap")
-        @classmethod
-        def _keep_sent_messages(cls, sent: Any, validate: Callable[[Any], Any]) -> Any:
-            request = validate(sent)
-            if isinstance(sent, dict):
-                request._sent_messages = sent["messages"]
-            return request
-
-    return ChatCompletionRequest
+    def __init__(self, conversation: Conversation, prompt: Prompt, ids: list[int]) -> None:
+        last = conversation.messages[-1]
+        super().__init__([{"role": last.role, "content": last.content}])
+        self.engine_prompt = {"prompt_token_ids": ids, "prompt": prompt.text}
 
 
 async def preprocess_chat(
-    stock: Callable[..., Any],
-    serving: Any,
-    request: Any,
-    tokenizer: Any,
-    messages: Any,
-    **options: Any,
+    stock: Callable[..., Any], render: Any, request: Any, *args: Any, **options: Any
 ) -> Preprocessed:
-    """Chat completions, /tokenize, Responses and pooling all come through here."""
+    """On vllm 0.13.0 the arguments are the tokenizer and the messages; later, the messages."""
+    has_renderer = hasattr(render, "renderer")
+    tokenizer = render.renderer.tokenizer if has_renderer else args[0]
+    writer, turn = writer_for(render.model_config), Turn.current()
     try:
-        if serving.model_config.tokenizer_mode == V4_FLAG_VALUE and tokenizer is not None:
-            options["messages"] = getattr(request, "_sent_messages", None) or messages
-            return await _v4_prompt(serving, request, tokenizer, options)
-        rendered: Preprocessed = await stock(serving, request, tokenizer, messages, **options)
-        if _is_chat(serving):
-            return _from_template(serving, request, rendered, options["tool_dicts"])
-        return rendered
+        if writer is None:
+            rendered: Preprocessed = await stock(render, request, *args, **options)
+            if turn and turn.reads_reply:
+                _after_another_encoder(turn, request, tokenizer, rendered, options)
+            return rendered
+        written = await _write(writer, render, request, args[-1], tokenizer, options)
     except RequestError as error:
-        # Every caller answers with the error and its cause, joined by a space.
-        raise ValueError(f"{error.field}:") from ValueError(error.problem)
-
-
-async def _v4_prompt(
-    serving: Any, request: Any, tokenizer: Any, options: dict[str, Any]
-) -> Preprocessed:
-    tool_parser = options.get("tool_parser")
-    reply_is_ours = _is_chat(serving) and (tool_parser is None or is_ours(tool_parser))
-    body = {**options, "tools": options.get("tool_dicts")}
-    if hasattr(request, "messages"):
-        body |= request.model_dump(include=_CHAT_FIELDS, by_alias=True, exclude_unset=True)
-    if tool_parser and not reply_is_ours and request.tool_choice != "none":
-        # Another parser forces a call in its own way.
-        body.pop("tool_choice", None)
-        tool_parser(tokenizer).adjust_request(request=request)
-    # /tokenize counts a prompt of any length, and one that is to be truncated may be too long.
-    must_fit = _is_chat(serving) and request.truncate_prompt_tokens is None
-    limit = serving.max_model_len if must_fit else None
-    conversation, prompt, ids = await asyncio.to_thread(_write, tokenizer, body, limit)
-
-    engine_prompt = await serving._normalize_prompt_tokens_to_input(request, ids, tokenizer=None)
-    engine_prompt["prompt"] = prompt.text
+        raise _as_vllm_error(error, has_renderer) from ValueError(error.problem)
+    if turn and turn.reads_reply:
+        options = {name: None if name in _PARSERS else each for name, each in options.items()}
+    if has_renderer:
+        return await stock(render, request, written, **options)  # type: ignore[no-any-return]
+    if options.get("tool_parser") and request.tool_choice != "none":
+        options["tool_parser"](tokenizer).adjust_request(request=request)
+    ids = written.engine_prompt["prompt_token_ids"]
+    engine_prompt = await render._normalize_prompt_tokens_to_input(request, ids, tokenizer=None)
+    engine_prompt["prompt"] = written.engine_prompt["prompt"]
     if getattr(request, "cache_salt", None) is not None:
         engine_prompt["cache_salt"] = request.cache_salt
-    if _is_chat(serving):
-        # This is all that a reasoning parser is told about the prompt.
-        request.chat_template_kwargs = {"thinking": prompt.reply.thinking}
-    last = conversation.messages[-1]
-    history = [{"role": last.role, "content": last.content}]
-    if not reply_is_ours:
-        return history, [engine_prompt]
-    if conversation.must_call:
-        # A grammar for the answer would not let the call through.
-        request.response_format = request.structured_outputs = None
-    return OurTurn(history, prompt.reply), [engine_prompt]
+    return list(written), [engine_prompt]
 
 
-def _write(
-    tokenizer: Any, body: dict[str, Any], limit: int | None
-) -> tuple[Conversation, Prompt, list[int]]:
-    conversation = read_request(body)
-    prompt = encode(conversation, tokenizer.revision)
-    return conversation, prompt, tokenizer.prompt_tokenizer.token_ids(prompt, limit)
+def server_defaults(serving: Any) -> Mapping[str, Any]:
+    """What `--default-chat-template-kwargs` has set."""
+    render = getattr(serving, "online_renderer", getattr(serving, "openai_serving_render", serving))
+    config = getattr(render, "chat_template_config", render)
+    return getattr(config, "default_chat_template_kwargs", None) or {}
 
 
-def _from_template(serving: Any, request: Any, rendered: Preprocessed, tools: Any) -> Preprocessed:
-    """Our parsers with a Jinja template, which need not take a prefilled call. Forcing one is
-    left to vllm's grammar.
-    """
-    history, prompts = rendered
-    parser = serving.tool_parser or serving.reasoning_parser
-    if not is_ours(parser) or request.tool_choice not in ("auto", "none", None):
-        return rendered
-    may_call = serving.tool_parser and request.tool_choice != "none"
+def request_fields(request: Any) -> Json:
+    fields: Json = request.model_dump(include=_FIELDS, by_alias=True, exclude_unset=True)
+    return fields
+
+
+async def _write(
+    writer: PromptWriter, render: Any, request: Any, messages: Any, tokenizer: Any, options: Json
+) -> Written:
+    turn = Turn.current()
+    reads_reply = turn is not None and turn.reads_reply
+    sent = {**take_back(request), **(turn.sent if turn else {})}
+    body = {"messages": messages, "tools": options.get("tool_dicts")}
+    body |= request_fields(request) | sent
+    if hasattr(request, "input"):
+        body |= chat_options(body, body["tools"] or ())
+        if "history" in body:
+            # Stock stores this very list, for a later request's previous_response_id.
+            messages[:] = body["history"]
+    renames = getattr(getattr(render, "chat_template_config", None), "reasoning_effort_map", None)
+    if renames and isinstance(effort := body.get("reasoning_effort"), str):
+        body["reasoning_effort"] = renames.get(effort, effort)
+    if not reads_reply and body.get("tool_choice") != "none":
+        # Whoever reads the reply forces a call in its own way.
+        body.pop("tool_choice", None)
+    # /tokenize counts a prompt of any length, and one that is to be truncated may be too long.
+    is_truncated = getattr(request, "truncate_prompt_tokens", None) is not None
+    must_fit = turn and not is_truncated and getattr(request, "truncation", None) != "auto"
+    limit = render.model_config.max_model_len if must_fit else None
+
+    def write() -> tuple[Conversation, Prompt, list[int]]:
+        conversation = writer.read(body, server_defaults(render))
+        if turn and reads_reply and conversation.tools:
+            parser = options.get("parser") or options.get("tool_parser")
+            # Without a reasoning parser, a grammar would start inside the reasoning.
+            may_wait = turn.splits_reasoning or not conversation.thinking
+            if parser and may_wait and use_call_grammar(request, parser, tokenizer):
+                conversation = replace(conversation, must_call=False)
+            elif conversation.must_call:
+                drop_answer_format(request)
+        salt = getattr(request, "cache_salt", None)
+        return conversation, *writer.write(conversation, limit, salt)
+
+    conversation, prompt, ids = await asyncio.to_thread(write)
+    if hasattr(request, "messages"):
+        switches = thinking_switches(prompt.reply.thinking)
+        request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}
+    if turn and reads_reply:
+        last = conversation.messages[-1]
+        _leave_raw(turn, request, last.role, last.content)
+        turn.prompt_ends(prompt.reply, tokenizer)
+    return Written(conversation, prompt, ids)
+
+
+def _after_another_encoder(
+    turn: Turn, request: Any, tokenizer: Any, rendered: Preprocessed, options: Json
+) -> None:
+    history, (engine_prompt,) = rendered
+    may_call = turn.takes_calls and request.tool_choice != "none"
+    ending = tokenizer.decode(engine_prompt["prompt_token_ids"][-8:])
     context = ReplyContext(
-        thinking=prompts[0]["prompt"].rstrip().endswith(THINK_OPEN),
-        tools=read_tools(Field(tools, "tools")) if may_call else (),
+        thinking=ending.rstrip().endswith(THINK_OPEN),
+        tools=read_tools(Field(options["tool_dicts"], "tools")) if may_call else (),
     )
-    return OurTurn(history, context), prompts
+    last = history[-1] if history else {}
+    _leave_raw(turn, request, last.get("role"), last.get("content"))
+    turn.prompt_ends(context, tokenizer)
 
 
-def _is_chat(serving: Any) -> bool:
-    return hasattr(serving, "create_chat_completion")
+def _leave_raw(turn: Turn, request: Any, last_role: str | None, last_content: Any) -> None:
+    """From here on, stock is to add nothing to the text of a chat reply and find no call in it."""
+    if hasattr(request, "messages"):
+        if request.echo and last_role == "assistant" and isinstance(last_content, str):
+            turn.echo = last_content
+        request.tool_choice, request.echo = "none", False
+
+
+def _as_vllm_error(error: RequestError, has_renderer: bool) -> Exception:
+    if not has_renderer:
+        # Every caller answers with the error and its cause, joined by a space.
+        return ValueError(f"{error.field}:")
+    from vllm.exceptions import VLLMValidationError
+
+    return VLLMValidationError(str(error))  # type: ignore[no-any-return]

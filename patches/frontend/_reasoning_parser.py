@@ -1,7 +1,7 @@
 """Our parser behind vllm's reasoning interface.
 
 The engine asks it when a grammar may begin. Chat completions use it for text only beside another
-tool parser; otherwise they go through `_replies`, which also knows how a reply ended.
+tool parser; otherwise they use `ReplyReader`, which also knows how a reply ended.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         options = Field({"chat_template_kwargs": kwargs.get("chat_template_kwargs")})
-        self._context = ReplyContext(thinking=read_thinking(options, by_default=False)[0])
+        self._context = ReplyContext(thinking=read_thinking(options)[0])
         self._open = self.vocab.get(protocol.THINK_OPEN)
         self._close = self.vocab.get(protocol.THINK_CLOSE)
 

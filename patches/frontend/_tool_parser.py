@@ -1,6 +1,6 @@
 """Our parser behind vllm's tool interface, for callers that ask the registry.
 
-Chat completions go through `_replies`, which also knows how a reply ended.
+The APIs use `ReplyReader` directly, which also knows how a reply ended.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from typing import Any
 from vllm.entrypoints.openai.protocol import DeltaMessage, ExtractedToolCallInformation
 from vllm.tool_parsers import ToolParser
 
+from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.chat import ReplyContext
 from dsv4_patch.chat.conversation import Tool
-from dsv4_patch.chat.openai_wire import ChoiceParser, ReplyOptions
+from dsv4_patch.chat.reply_reader import ReplyOptions
 
 
 class V4ToolParser(ToolParser):  # type: ignore[misc]

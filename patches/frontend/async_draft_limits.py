@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.patches._servers import speaks_v4
-from dsv4_patch.patches.frontend._declaration import frontend_patch
+from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
 
-patch = frontend_patch(
+patch = vllm_0_13_patch(
     "async-draft-limits",
     symptom="with async scheduling and drafts, a refusal names neither the field nor the way out.",
     upstream="vllm 0.18.0 has no such guard",

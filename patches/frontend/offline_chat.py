@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import frontend_patch
+from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
 
-patch = frontend_patch(
+patch = vllm_0_13_patch(
     "offline-chat",
     symptom="LLM.chat asks for a chat template, which V4 does not have.",
     upstream="vllm 0.20.2 renders V4 prompts offline too",
@@ -24,6 +24,6 @@ def write_prompts(preprocess: Callable[..., Any], llm: Any, *args: Any, **kwargs
     body = inspect.signature(preprocess).bind(llm, *args, **kwargs).arguments
     messages = body["messages"]
     batch = messages if messages and isinstance(messages[0], list) else [messages]
-    tokenizer = llm.get_tokenizer()
-    prompts = (tokenizer.prompt_for({**body, "messages": each}) for each in batch)
-    return [{"prompt_token_ids": tokenizer.prompt_tokenizer.token_ids(each)} for each in prompts]
+    writer = llm.get_tokenizer().writer
+    conversations = (writer.read({**body, "messages": each}) for each in batch)
+    return [{"prompt_token_ids": writer.write(each)[1]} for each in conversations]

@@ -5,11 +5,14 @@ from typing import Any, Literal
 
 from dsv4_patch.chat.request import EFFORTS
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import CHAT_REQUEST, CREATE_CHAT, frontend_patch
+from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
 
-patch = frontend_patch(
+CHAT_REQUEST = "vllm.entrypoints.openai.protocol:ChatCompletionRequest"
+CREATE_CHAT = "vllm.entrypoints.openai.serving_chat:OpenAIServingChat.create_chat_completion"
+
+patch = vllm_0_13_patch(
     "reasoning-effort",
-    symptom='reasoning_effort="max" is an HTTP 400.',
+    symptom='the chat request type refuses reasoning_effort="max", as in vllm run-batch.',
     upstream="vllm 0.23.0 accepts seven efforts",
 )
 patch.assumes(f"{CHAT_REQUEST}.reasoning_effort")

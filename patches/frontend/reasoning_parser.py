@@ -1,9 +1,9 @@
 """`--reasoning-parser deepseek_v4`."""
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import PACKAGE, frontend_patch
+from dsv4_patch.patches.frontend._declaration import PACKAGE, vllm_0_13_patch
 
-patch = frontend_patch(
+patch = vllm_0_13_patch(
     "reasoning-parser",
     symptom="--reasoning-parser deepseek_v4 is refused as invalid.",
     upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",

@@ -8,19 +8,27 @@ from typing import Any
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options, check_shapes
+from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches._servers import speaks_v4
-from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch
+from dsv4_patch.patches.frontend._declaration import (
+    BEFORE_VALIDATION,
+    INPUT_PROCESSOR,
+    SERVING,
+    frontend_patch,
+)
+from dsv4_patch.patches.frontend._sampling_check import GRAMMAR_FIELDS, check_sampling
+from dsv4_patch.patches.frontend._writer import writer_for
 
 patch = frontend_patch(
     "request-errors",
     symptom="a malformed request is an HTTP 500, or stops the engine for everyone.",
     upstream="none",
 )
+patch.uses(f"{INPUT_PROCESSOR}._validate_params", "params")
 
 
-@patch.replaces("vllm.entrypoints.openai.utils:validate_json_request", pinned=False)
+@patch.replaces(BEFORE_VALIDATION, pinned=False)
 def check_raw_body(check_media_type: Callable[..., Any]) -> Any:
-    """Every JSON endpoint depends on this, so it runs before pydantic does."""
     from fastapi import HTTPException
 
     @wraps(check_media_type)
@@ -35,13 +43,15 @@ def check_raw_body(check_media_type: Callable[..., Any]) -> Any:
     return validate_json_request
 
 
-@patch.wraps(f"{SERVING}._check_model", pinned=False)
+@patch.wraps(member(SERVING, "_check_model"), pinned=False)
 async def check_fields(check_model: Callable[..., Any], serving: Any, request: Any) -> Any:
     """Every endpoint calls this first."""
-    if speaks_v4(serving.engine_client.vllm_config):
+    # A server that only renders has no engine to protect.
+    engine = getattr(serving, "engine_client", None)
+    if writer_for(serving.model_config) or (engine and speaks_v4(engine.vllm_config)):
         declared = request.model_fields_set & type(request).model_fields.keys()
         # Messages are checked as the prompt is written.
-        options = {name: _plain(vars(request)[name]) for name in declared - {"messages"}}
+        options = {name: _plain(vars(request)[name]) for name in declared - {"messages", "input"}}
         try:
             check_options(Field(options), serving.model_config.get_vocab_size())
         except RequestError as error:
@@ -62,9 +72,7 @@ def _plain(value: Any) -> Any:
     return vars(value) if is_dataclass(value) else value
 
 
-@patch.wraps(
-    "vllm.v1.engine.input_processor:InputProcessor._validate_structured_output", pinned=False
-)
+@patch.wraps(f"{INPUT_PROCESSOR}._validate_structured_output", pinned=False, optional=True)
 def check_grammar(validate: Callable[..., None], processor: Any, params: Any) -> None:
     if not speaks_v4(processor.vllm_config):
         return validate(processor, params)
@@ -74,4 +82,15 @@ def check_grammar(validate: Callable[..., None], processor: Any, params: Any) ->
     try:
         return validate(processor, params)
     except Exception as error:
-        raise ValueError(f"response_format (or structured_outputs): {error}") from None
+        raise ValueError(f"{GRAMMAR_FIELDS}: {error}") from None
+
+
+@patch.wraps("vllm.v1.engine.async_llm:AsyncLLM.generate", pinned=False)
+def check_before_streaming(
+    generate: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """vllm 0.13.0, which has no `verify`, has checked by now."""
+    params = args[1] if args[1:] else kwargs["sampling_params"]
+    if hasattr(params, "verify") and speaks_v4(engine.vllm_config):
+        check_sampling(engine, params)
+    return generate(engine, *args, **kwargs)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import PACKAGE, frontend_patch
+from dsv4_patch.patches.frontend._declaration import PACKAGE, vllm_0_13_patch
 
-patch = frontend_patch(
+patch = vllm_0_13_patch(
     "tokenizer-mode",
     symptom="--tokenizer-mode deepseek_v4 is unknown, and V4 has no chat template.",
     upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",

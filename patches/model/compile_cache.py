@@ -4,9 +4,9 @@ graph in ways that neither shows, as through what a constructor builds.
 
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from dsv4_patch.overlay.agreement import patch_set
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._base_image import base_image_patch
 from dsv4_patch.patches._servers import runs_v4
@@ -23,11 +23,7 @@ def add_the_patches(compute_hash: Callable[..., str], config: Any) -> str:
     stock = compute_hash(config)
     if config.model_config is None or not runs_v4(config):
         return stock
-    overlay = current_overlay()
-    names = [each.name for each in overlay.patches if overlay.fits(each)]
     # With MTP the target also keeps its streams, and vllm's own hash is blind to the method.
     method = getattr(config.speculative_config, "method", None)
-    digest = hashlib.sha256(repr((stock, names, method)).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
+    digest = hashlib.sha256(repr((stock, patch_set(current_overlay()), method)).encode())
     return digest.hexdigest()[: len(stock)]

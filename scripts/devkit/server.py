@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devkit.image import Image
+from devkit.stacks import STACKS
 
 OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
 # It saves importing everything again, but would hide a hook that fails in a spawned process.
@@ -80,6 +81,12 @@ def serve(
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def production_flags(stack: str) -> list[str]:
+    """vllm alone knows no Ascend quantisation."""
+    unknown = () if STACKS[stack].vllm_ascend else ("--quantization", "ascend")
+    return [flag for flag in PRODUCTION_FLAGS if flag not in unknown]
 
 
 def mtp(drafts: int) -> tuple[str, str]:

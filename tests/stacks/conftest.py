@@ -1,24 +1,28 @@
-"""One image and a few servers, which all the tests share."""
+"""The base image and its servers, which all the tests share."""
 
 import pytest
 
-from devkit.image import Image
 from devkit.models import TINY_LLAMA, TINY_V4, write_model
-from devkit.server import PRODUCTION_FLAGS, V4_FLAGS, mtp
+from devkit.server import OVERLAY_ON
 from devkit.stacks import BASE_IMAGE
-from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
+from support.launching import PLAIN_TEMPLATE, SMALL, api
+from support.servers import Servers
 
 
 @pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    image = Image.create(BASE_IMAGE, tmp_path_factory.mktemp("image"))
-    image.install_overlay()
-    return image
+def base_image(tmp_path_factory):
+    with Servers(BASE_IMAGE, tmp_path_factory.mktemp("base")) as servers:
+        yield servers
 
 
 @pytest.fixture(scope="session")
-def v4(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("v4"), TINY_V4)
+def image(base_image):
+    return base_image.image
+
+
+@pytest.fixture(scope="session")
+def v4(base_image):
+    return base_image.v4
 
 
 @pytest.fixture(scope="session")
@@ -37,33 +41,28 @@ def llama(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def production(image, v4):
-    """The operators' line: async scheduling, one MTP draft and a spawned engine."""
-    with api(image, v4, PRODUCTION_FLAGS, PATCHED | SPAWN) as server:
-        yield server
+@pytest.fixture
+def stack(base_image):
+    """every_stack/ has one for each stack."""
+    return base_image
 
 
-@pytest.fixture(scope="session")
-def synchronous(image, tmp_path_factory):
-    """It takes grammars, speaks up to four tokens a step, and has a 0731 checkpoint."""
-    model = write_model(tmp_path_factory.mktemp("july"), TINY_V4)
-    (model / "encoding").mkdir()
-    (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
-    with api(image, model, (*SMALL, *mtp(3), *V4_FLAGS), PATCHED) as server:
-        yield server
+@pytest.fixture
+def production(stack):
+    return stack.production
 
 
-@pytest.fixture(scope="session")
-def stock(image, v4_with_template):
-    """The nearest that stock comes to the production line."""
-    parser = ("--enable-auto-tool-choice", "--tool-call-parser", "deepseek_v32")
-    flags = (*SMALL, *mtp(1), "--async-scheduling", *parser)
-    with api(image, v4_with_template, flags, STOCK) as server:
-        yield server
+@pytest.fixture
+def synchronous(stack):
+    return stack.synchronous
+
+
+@pytest.fixture
+def stock(stack):
+    return stack.stock
 
 
 @pytest.fixture(scope="session")
 def other_model(image, llama):
-    with api(image, llama, SMALL, {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}) as server:
+    with api(image, llama, SMALL, OVERLAY_ON) as server:
         yield server

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-
 from devkit.relock import relocked
+
 from devkit.server import OVERLAY_ON
 from devkit.stacks import BASE_IMAGE, stack_sources
 from dsv4_patch.overlay.discovery import discover, lock_path

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import httpx
 
@@ -22,12 +23,12 @@ class Turn:
     def arguments(self):
         return [json.loads(call["arguments"]) for call in self.calls]
 
-    def add(self, choice):
+    def add(self, choice, reasoning_fields):
         assert self.finish is None, "a chunk came after the finish"
         part = choice.get("message") or choice["delta"]
         self.deltas.append(part)
         self.finish = choice["finish_reason"]
-        assert part.get("reasoning") == part.get("reasoning_content")
+        assert len({part.get(name) for name in reasoning_fields}) == 1
         for name in ("reasoning", "content"):
             if part.get(name):
                 setattr(self, name, (getattr(self, name) or "") + part[name])
@@ -39,6 +40,8 @@ class Turn:
 
 
 class Api:
+    reasoning_fields = ("reasoning",)
+
     def __init__(self, server):
         self.url, self.log = server.url, server.log
         fresh = httpx.Limits(max_keepalive_connections=0)
@@ -50,8 +53,18 @@ class Api:
         headers = {"Content-Type": "application/json"}
         return self._http.post(path, content=content, headers=headers)
 
+    def get(self, path):
+        return self._http.get(path)
+
+    @cached_property
+    def model(self):
+        return self.get("/v1/models").json()["data"][0]["id"]
+
     def ask(self, script=None, tokens_per_step=None, **body):
         extras = {"script": script, "tokens_per_step": tokens_per_step}
+        # Releases differ in whether they think unasked.
+        if not body.keys() & {"thinking", "reasoning_effort"}:
+            body.setdefault("chat_template_kwargs", {"thinking": False})
         given = {key: value for key, value in extras.items() if value is not None}
         return self.post(CHAT, {"messages": [user("Hello")], "vllm_xargs": given, **body})
 
@@ -65,7 +78,7 @@ class Api:
         turns = [Turn() for _ in range(body.get("n", 1))]
         for payload in payloads:
             for choice in json.loads(payload)["choices"]:
-                turns[choice["index"]].add(choice)
+                turns[choice["index"]].add(choice, self.reasoning_fields)
         return turns
 
     def turn(self, *args, **body):

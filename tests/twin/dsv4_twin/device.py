@@ -4,6 +4,7 @@ import re
 from functools import cache, wraps
 from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import torch
@@ -36,12 +37,15 @@ def _cpu_for_npu(value):
 @cache
 def power_on():
     """The result keeps the op libraries alive."""
+    release = re.sub(r"\W", "_", version("vllm-ascend").partition("+")[0])
+    if not find_spec(f"dsv4_twin.bindings.v{release}"):
+        # This release runs with the scripted worker only, which needs no device.
+        return []
     OnTheCpu().__enter__()
     torch.Tensor.npu = lambda tensor: tensor
     # This makes torch.empty fill its result with NaN.
     torch.use_deterministic_algorithms(True, warn_only=True)
     _let_gloo_stand_for_hccl()
-    release = re.sub(r"\W", "_", version("vllm-ascend").partition("+")[0])
     return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in ("cann", f"v{release}")]
 
 

@@ -13,5 +13,9 @@ class ScriptedPlatform(Platform):
         return "scripted"
 
     @classmethod
+    def set_device(cls, device):
+        pass
+
+    @classmethod
     def is_pin_memory_available(cls):
         return False

@@ -8,6 +8,7 @@ import json
 
 BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
 FALLBACK = "This server recites scripted replies: no model is running."
+THOUGHT = "The script has an answer to this."
 _RECITE = "Recite "
 
 
@@ -37,7 +38,7 @@ def answer(prompt):
     if BLOCK_OPENING in begun:
         call = block(invoke("get_weather", city="Oslo"))
         return call.removeprefix(begun.removeprefix("</think>"))
-    thought = "The script has an answer to this.</think>" if begun == "<think>" else ""
+    thought = f"{THOUGHT}</think>" if begun == "<think>" else ""
     return thought + _reply(question, has_tools="### Available Tool Schemas" in history)
 
 

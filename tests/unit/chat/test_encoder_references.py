@@ -23,7 +23,7 @@ def test_official_vector(outside_data, number, thinking):
     given = json.loads((folder / f"test_input_{number}.json").read_bytes())
     body = given if isinstance(given, dict) else {"messages": given}
     body["add_generation_prompt"] = body["messages"][-1]["role"] != "assistant"
-    prompt = encode(read_request(body, thinking_by_default=thinking), Revision.PREVIEW)
+    prompt = encode(read_request(body, {"thinking": thinking}), Revision.PREVIEW)
     assert prompt.text.encode() == (folder / f"test_output_{number}.txt").read_bytes()
 
 

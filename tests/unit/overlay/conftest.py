@@ -45,7 +45,7 @@ class Toy:
 
     def accept(self, release="1.0", verified=True):
         for patch in self.patches:
-            fit = KnownFit(release, verified, fingerprints(patch, Upstream.installed()))
+            fit = KnownFit([release], verified, fingerprints(patch, Upstream.installed()))
             self.lock.setdefault(patch.name, []).append(fit)
 
     def start(self, **variables):

@@ -1,6 +1,7 @@
+from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.chat import ReplyContext
 from dsv4_patch.chat.conversation import Tool
-from dsv4_patch.chat.openai_wire import ChoiceParser, ReplyOptions
+from dsv4_patch.chat.reply_reader import ReplyOptions
 from support import randomly
 from support.api import Turn
 from support.cases import is_json

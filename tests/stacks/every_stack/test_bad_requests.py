@@ -4,15 +4,8 @@ import pytest
 
 from support.api import CHAT, message_of_400
 from support.cases import assistant, tool, user
-from support.launching import SMALL, STOCK, api
+from support.requests import JSON_MODE, LARK, SERVER_ERRORS
 
-# Stock answers each of these with a 500.
-SERVER_ERRORS = [
-    ("top_logprobs", {"top_logprobs": "five"}),
-    ("structured_outputs", {"structured_outputs": ["json"]}),
-    ("tools", {"tools": [1], "tool_choice": {"type": "function", "function": {"name": "f"}}}),
-    ("response_format", {"response_format": {"type": "json_schema"}}),
-]
 OTHERS = [
     ("messages", {"messages": []}),
     ("messages", {"messages": [7]}),
@@ -36,9 +29,6 @@ OTHERS = [
     ("structured_outputs", {"structured_outputs": {"regex": "("}}),
     ("structured_outputs", {"structured_outputs": {"structural_tag": "{}"}}),
 ]
-# Only llguidance reads this grammar, and vllm compiles JSON mode with xgrammar.
-LARK = {"structured_outputs": {"grammar": 'start: %json {"type": "object"}'}}
-JSON_MODE = {"response_format": {"type": "json_object"}}
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -48,11 +38,6 @@ JSON_MODE = {"response_format": {"type": "json_object"}}
 def test_chat(synchronous, field, body, stream):
     assert field in synchronous.refusal(stream=stream, **body)
     assert synchronous.turn("alive").content == "alive"
-
-
-@pytest.mark.parametrize(("field", "body"), SERVER_ERRORS, ids=[each for each, _ in SERVER_ERRORS])
-def test_stock_answers_with_a_server_error(stock, field, body):
-    assert stock.ask(**body).status_code == 500
 
 
 @pytest.mark.parametrize(
@@ -74,11 +59,3 @@ def test_other_endpoints_and_bodies(synchronous, path, body, field):
 def test_grammars_of_both_back_ends_are_served_in_turn(synchronous):
     for grammar in (JSON_MODE, LARK, JSON_MODE):
         assert synchronous.turn('{"a": 1}', **grammar).content == '{"a": 1}'
-
-
-@pytest.mark.slow
-def test_on_stock_the_second_grammar_back_end_stops_the_engine(image, v4_with_template):
-    with api(image, v4_with_template, SMALL, STOCK) as server:
-        assert server.turn("{}", **JSON_MODE).content == "{}"
-        assert server.ask("{}", **LARK).status_code == 500
-        assert "EngineCore encountered a fatal error" in server.log.read_text()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.cases import each_case, is_json, typed
+from support.cases import CASES, each_case, is_json, typed
 
 WAYS = {
     "whole": ("production", {}),
@@ -13,9 +13,17 @@ WAYS = {
 
 @each_case
 @pytest.mark.parametrize("way", WAYS)
-def test_case(request, way, case):
+def test_case(stack, way, case):
     server_name, options = WAYS[way]
-    server = request.getfixturevalue(server_name)
+    assert_parsed(getattr(stack, server_name), case, options)
+
+
+def test_stock_gets_cases_wrong(stock):
+    with pytest.raises(AssertionError):
+        [assert_parsed(stock, case, {}) for case in CASES]
+
+
+def assert_parsed(server, case, options):
     body = {"chat_template_kwargs": {"thinking": case["thinking"]}, **options}
     if case["tools"]:
         body["tools"] = case["tools"]

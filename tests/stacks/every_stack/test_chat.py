@@ -5,9 +5,10 @@ import json
 import pytest
 
 from dsv4_patch.chat.protocol import EFFORT_ABSOLUTE, EFFORT_BEYOND
-from dsv4_twin.rehearsed import BLOCK_OPENING, block, invoke
-from support.api import Turn, events
+from dsv4_twin.rehearsed import BLOCK_OPENING, THOUGHT, block, invoke
+from support.api import CHAT, Turn, events
 from support.cases import assistant, past_call, result, tool, user
+from support.launching import execute
 
 TOOLS = [tool("get_weather", city="string"), tool("write", text="string")]
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
@@ -18,6 +19,11 @@ whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whol
 
 def test_the_engine_gets_a_v4_prompt_with_one_bos(production):
     assert production.prompt() == "<｜begin▁of▁sentence｜><｜User｜>Hello<｜Assistant｜></think>"
+
+
+def test_with_no_switch_thinking_is_as_the_release_has_it(stack, production):
+    reply = production.post(CHAT, {"messages": [user("17 + 25")]}).json()["choices"][0]["message"]
+    assert (reply["reasoning"], reply["content"]) == (THOUGHT if stack.since(26) else None, "42")
 
 
 def test_typed_markers_stay_plain_tokens_which_on_stock_they_do_not(production, stock):
@@ -55,27 +61,38 @@ def test_effort_goes_up_to_max_with_each_revisions_text(production, synchronous,
     assert july == ["", EFFORT_ABSOLUTE, EFFORT_BEYOND]
 
 
-def test_stock_refuses_max_effort(stock):
-    assert "reasoning_effort" in stock.refusal(reasoning_effort="max")
-
-
 @whole_and_streamed
 @pytest.mark.parametrize("thinking", [False, True])
 @pytest.mark.parametrize("choice", ["required", NAMED], ids=["required", "named"])
-def test_a_forced_choice_yields_a_call(production, choice, thinking, stream):
+def test_a_forced_choice_yields_a_call(stack, production, choice, thinking, stream):
     options = {"chat_template_kwargs": {"thinking": thinking}, "stream": stream}
-    turn = production.turn(tools=TOOLS, tool_choice=choice, **options)
+    turn = production.turn(messages=[user("In Oslo?")], tools=TOOLS, tool_choice=choice, **options)
     call = {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
-    assert turn == Turn(calls=[call], finish="tool_calls")
-
-
-@pytest.mark.parametrize("choice", ["required", NAMED], ids=["required", "named"])
-def test_stock_refuses_a_forced_choice(stock, choice):
-    assert "async scheduling" in stock.refusal(tools=TOOLS, tool_choice=choice)
+    thought = THOUGHT if thinking and stack.has_call_grammar else None
+    assert turn == Turn(thought, calls=[call], finish="tool_calls")
 
 
 @whole_and_streamed
-def test_a_named_choice_yields_no_call_of_another_tool(production, stream):
+def test_a_forced_choice_needs_no_schema_that_a_grammar_can_express(production, stream):
+    tools = [tool("get_weather", city={"$ref": "#/nowhere"})]
+    tools[0]["function"]["strict"] = True
+    turn = production.turn(tools=tools, tool_choice="required", stream=stream, **THINK)
+    assert turn.arguments == [{"city": "Oslo"}]
+
+
+def test_a_releases_own_grammar_holds_the_model_to_a_forced_call(stack, production):
+    if not stack.has_call_grammar:
+        pytest.skip("here the prompt opens the call")
+    turn = production.turn(
+        "Hm.</think>No call.", tools=TOOLS, tool_choice=NAMED, max_tokens=40, **THINK
+    )
+    assert (turn.reasoning, turn.content) == ("Hm.", None)
+
+
+@whole_and_streamed
+def test_a_named_choice_yields_no_call_of_another_tool(stack, production, stream):
+    if stack.has_call_grammar:
+        pytest.skip("the grammar lets no other through")
     script = block(OSLO, invoke("write", text="x"), LIMA).partition('"get_weather">\n')[2]
     turn = production.turn(script, tools=TOOLS, tool_choice=NAMED, stream=stream)
     assert turn.arguments == [{"city": "Oslo"}, {"city": "Lima"}]
@@ -88,25 +105,6 @@ def test_choice_none_lists_no_tools_and_yields_no_call(production, stream):
     assert production.turn(block(OSLO), stream=stream, **options) == Turn(
         None, block(OSLO), [], "stop"
     )
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        {"response_format": {"type": "json_object"}},
-        {"frequency_penalty": 0.5},
-        {"presence_penalty": 0.5},
-        {"repetition_penalty": 1.1},
-    ],
-    ids=lambda body: next(iter(body)),
-)
-@whole_and_streamed
-def test_what_async_drafts_cannot_do_is_refused_with_the_way_out(production, stock, body, stream):
-    (name,) = body
-    message = production.refusal(stream=stream, **body)
-    assert message.startswith(name)
-    assert "without --async-scheduling" in message
-    assert "--async-scheduling" not in stock.refusal(**body)
 
 
 def test_explicit_defaults_are_served(production):
@@ -160,7 +158,41 @@ def test_a_stream_keeps_its_usage_and_every_token_id(production):
     assert last["usage"]["total_tokens"] == whole["usage"]["total_tokens"]
 
 
-def test_a_forced_call_wins_over_a_response_format(production):
+def test_a_forced_call_wins_over_a_response_format(stack, production):
     options = {"tool_choice": "required", "response_format": {"type": "json_object"}}
-    script = block(LIMA).removeprefix(BLOCK_OPENING)
+    script = block(LIMA).removeprefix("" if stack.has_call_grammar else BLOCK_OPENING)
     assert production.turn(script, tools=TOOLS, **options).arguments == [{"city": "Lima"}]
+
+
+@whole_and_streamed
+def test_usage_counts_the_reasoning_tokens(production, stream):
+    def counted(script, **body):
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        response = production.ask(script, **body)
+        usage = json.loads(events(response)[-2] if stream else response.text)["usage"]
+        return usage["completion_tokens_details"]["reasoning_tokens"]
+
+    script = "go" + " go" * 6 + "</think>So"
+    assert counted(script, n=2, **THINK) == 14
+    assert counted(script, max_tokens=3, **THINK) == 3
+    assert counted(script) == 0
+
+
+@whole_and_streamed
+def test_bos_and_eos_never_reach_the_text(synchronous, stream):
+    script = "High<｜begin▁of▁sentence｜> tide<｜end▁of▁sentence｜> never"
+    assert synchronous.turn(script, tools=TOOLS, stream=stream).content == "High tide"
+
+
+def test_a_next_turn_and_a_salt_change_no_id(production):
+    first = [user("High tide?"), assistant("At noon."), user("And low?")]
+    second = [*first, assistant("At six."), user("High tide?")]
+    warm = [production.prompt_ids(messages=each) for each in (first, second, second)]
+    assert warm[1] == warm[2] == production.prompt_ids(messages=second, cache_salt="new")
+    assert warm[1][: len(warm[0])] == warm[0]
+
+
+def test_smoke_passes(stack, production):
+    table = execute(stack.image, stack.image.command, "smoke", production.url).stdout
+    assert table.count(" pass ") == 9

@@ -1,0 +1,144 @@
+"""Rewrites an Anthropic Messages request as a chat-completions body."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dsv4_patch.apis import Json
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.request import EFFORTS, text_parts
+
+REWRITTEN = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
+_NOT_PASSED_ON = (*REWRITTEN, "stop_sequences", "metadata", "n")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+_CHOICES = {"auto": "auto", "any": "required", "none": "none", "tool": None}
+_THINKS = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}
+
+
+def as_chat_request(body: Mapping[str, Any]) -> Json:
+    """Other fields, such as `temperature` and vllm's own, are passed on as they are."""
+    request = Field(body)
+    sent = list(request["messages"].items())
+    messages = [each for message in sent for each in _messages(message)]
+    if not messages:
+        request["messages"].refuse("must hold at least one message")
+    if messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
+        messages[-1]["prefix"] = True
+    if request["system"].given:
+        messages.insert(0, {"role": "system", "content": text_parts(request["system"], "system")})
+    output = request["output_config"]
+    rewritten = {
+        "messages": messages,
+        "stop": request["stop_sequences"].value,
+        "tools": _tools(request["tools"], sent) or None,
+        "response_format": _response_format(output["format"]),
+        "reasoning_effort": output["effort"].one_of(EFFORTS) if output["effort"].given else None,
+        **_tool_choice(request["tool_choice"]),
+    }
+    if request["thinking"].given:
+        rewritten["thinking"] = _THINKS[request["thinking"]["type"].one_of(_THINKS)]
+    if rewritten.get("tool_choice") in ("auto", "none") and not rewritten["tools"]:
+        del rewritten["tool_choice"]
+    if request["stream"].flag():
+        rewritten["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
+    others = {name: value for name, value in body.items() if name not in _NOT_PASSED_ON}
+    return {name: value for name, value in (others | rewritten).items() if value is not None}
+
+
+def _blocks(message: Field) -> list[Field]:
+    content = message["content"]
+    if not content.given:
+        content.refuse("is required")
+    if isinstance(content.value, str):
+        return [Field({"type": "text", "text": content.text()})]
+    return list(content.items())
+
+
+def _messages(message: Field) -> Iterator[Json]:
+    role = message["role"].one_of(("user", "assistant", "system"))
+    if role == "assistant":
+        yield _assistant(_blocks(message))
+        return
+    for block in _blocks(message):
+        kind = block["type"].name()
+        if kind == "tool_result" and role == "user":
+            answers = block["tool_use_id"].text()
+            yield {"role": "tool", "tool_call_id": answers, "content": _result(block["content"])}
+        elif kind not in _TOOL_CHANGES or role != "system":
+            yield {"role": role, "content": _text(block)}
+
+
+def _assistant(blocks: list[Field]) -> Json:
+    texts, thoughts, calls = [], [], []
+    for block in blocks:
+        kind = block["type"].name()
+        if kind == "thinking":
+            thoughts.append(block["thinking"].text())
+        elif kind == "tool_use":
+            function = {"name": block["name"].name(), "arguments": block["input"].object()}
+            calls.append({"id": block["id"].text(), "type": "function", "function": function})
+        elif kind != "redacted_thinking":
+            texts.append(_text(block))
+    content, reasoning = "".join(texts), "".join(thoughts)
+    return {"role": "assistant", "content": content, "reasoning": reasoning, "tool_calls": calls}
+
+
+def _text(block: Field) -> str:
+    kind = block["type"].name()
+    if kind != "text":
+        block["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
+    return block["text"].text()
+
+
+def _result(content: Field) -> list[str]:
+    texts = text_parts(content, "tool")
+    if isinstance(content.value, list):
+        for index, part in enumerate(content.items()):
+            # Every tool is listed already, so a search for tools need only name them.
+            if isinstance(part.value, Mapping) and part["type"].value == "tool_reference":
+                texts[index] = part["tool_name"].text()
+    return texts
+
+
+def _tools(declared: Field, messages: list[Field]) -> list[Json]:
+    known = {tool["name"].name(): _tool(tool) for tool in declared.items()}
+    removed: set[str] = set()
+    blocks = (block for message in messages for block in _blocks(message))
+    for change in (block for block in blocks if block["type"].value in _TOOL_CHANGES):
+        tool = change["tool"]
+        if tool["definition"].given:
+            tool = tool["definition"]
+            known[tool["name"].name()] = _tool(tool)
+        name = tool["name"].one_of(known)
+        (removed.add if change["type"].value == "tool_removal" else removed.discard)(name)
+    return [tool for name, tool in known.items() if name not in removed]
+
+
+def _tool(tool: Field) -> Json:
+    if not tool["input_schema"].given:
+        tool["input_schema"].refuse("is required: this server has no tools of its own")
+    function = {
+        "name": tool["name"].name(),
+        "description": tool["description"].text(),
+        "parameters": tool["input_schema"].object(),
+    }
+    return {
+        "type": "function",
+        "function": function | ({"strict": True} if tool["strict"].flag() else {}),
+    }
+
+
+def _tool_choice(choice: Field) -> Json:
+    if not choice.given:
+        return {}
+    mode = _CHOICES[choice["type"].one_of(_CHOICES)]
+    return {
+        "tool_choice": mode or {"type": "function", "function": {"name": choice["name"].name()}},
+        "parallel_tool_calls": not choice["disable_parallel_tool_use"].flag(),
+    }
+
+
+def _response_format(output_format: Field) -> Json | None:
+    if not output_format["schema"].given:
+        return None
+    schema = {"name": "output", "schema": output_format["schema"].object()}
+    return {"type": "json_schema", "json_schema": schema}

@@ -1,0 +1,121 @@
+"""Builds a response's output items from a reply's events, and the stream events on the way."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from uuid import uuid4
+
+from dsv4_patch.apis import Json
+from dsv4_patch.chat.reply import Event, Part
+
+# From a tool's name and arguments to its item.
+MakeCall = Callable[[str, str], Json]
+
+_TEXT_TYPES = {"reasoning": "reasoning_text", "message": "output_text"}
+
+
+def function_call(name: str, arguments: str) -> Json:
+    ids = {"id": f"fc_{uuid4().hex}", "call_id": f"call_{uuid4().hex}"}
+    return {**ids, "type": "function_call", "name": name, "arguments": arguments}
+
+
+class OutputItems:
+    def __init__(self, make_call: MakeCall = function_call) -> None:
+        self.items: list[Json] = []
+        self._make_call = make_call
+        self._open: Json | None = None
+        # The name of a call that is no function's. Its item can be made only once it is whole.
+        self._held: str | None = None
+        self._pieces: list[str] = []
+        self._logprobs: list[Json] = []
+
+    @property
+    def whole(self) -> list[Json]:
+        """For a reply that is not streamed, which leaves a cut-off call out."""
+        return [i for i in self.items if i["type"] in _TEXT_TYPES or i["status"] != "incomplete"]
+
+    def add(self, events: Iterable[Event], logprobs: Sequence[Json] = ()) -> Iterator[Json]:
+        for part, text in events:
+            if part is Part.CALL_START:
+                yield from self.close()
+                yield from self._start_call(text)
+            elif part is Part.CALL_END:
+                yield from self._end_call()
+            elif part is Part.ARGUMENTS:
+                self._pieces.append(text)
+                if self._open:
+                    yield self._event("function_call_arguments.delta", delta=text)
+            elif part is Part.REASONING:
+                yield from self._text("reasoning", text, {})
+            else:
+                yield from self._text("message", text, {"logprobs": list(logprobs)})
+                self._logprobs += logprobs
+                logprobs = ()
+
+    def close(self, is_cut: bool = False) -> Iterator[Json]:
+        """A call that is still open was cut off."""
+        item, text = self._open, "".join(self._pieces)
+        if item and item["type"] in _TEXT_TYPES:
+            logprobs = {"logprobs": self._logprobs} if item["type"] == "message" else {}
+            part = _part(item["type"], text) | logprobs
+            yield self._event(f"{part['type']}.done", content_index=0, text=text, **logprobs)
+            yield self._event("content_part.done", content_index=0, part=part)
+            yield self._done(content=[part], status="incomplete" if is_cut else "completed")
+        elif item:
+            yield self._done(arguments=text, status="incomplete")
+        self._open, self._held, self._pieces, self._logprobs = None, None, [], []
+
+    def _text(self, kind: str, text: str, fields: Json) -> Iterator[Json]:
+        if not self._open or self._open["type"] != kind:
+            yield from self.close()
+            own: Json = {"role": "assistant"} if kind == "message" else {"summary": []}
+            prefix = "msg" if kind == "message" else "rs"
+            yield self._added({"id": f"{prefix}_{uuid4().hex}", "type": kind, "content": [], **own})
+            yield self._event("content_part.added", content_index=0, part=_part(kind, ""))
+        self._pieces.append(text)
+        yield self._event(f"{_TEXT_TYPES[kind]}.delta", content_index=0, delta=text, **fields)
+
+    def _start_call(self, name: str) -> Iterator[Json]:
+        item = self._make_call(name, "")
+        if item["type"] == "function_call":
+            yield self._added(item)
+        else:
+            self._held = name
+
+    def _end_call(self) -> Iterator[Json]:
+        arguments = "".join(self._pieces)
+        if self._open:
+            name = self._open["name"]
+            yield self._event("function_call_arguments.done", name=name, arguments=arguments)
+            yield self._done(arguments=arguments, status="completed")
+        elif self._held:
+            item = self._make_call(self._held, arguments)
+            is_custom = item["type"] == "custom_tool_call"
+            yield self._added(item | {"input": ""} if is_custom else item)
+            if is_custom:
+                yield self._event("custom_tool_call_input.delta", delta=item["input"])
+                yield self._event("custom_tool_call_input.done", input=item["input"])
+            yield self._done(**item | {"status": "completed"})
+        yield from self.close()
+
+    def _added(self, item: Json) -> Json:
+        self._open = item | {"status": "in_progress"}
+        return self._item_event("added", self._open)
+
+    def _done(self, **fields: object) -> Json:
+        item = {**(self._open or {}), **fields}
+        event = self._item_event("done", item)
+        self.items.append(item)
+        self._open = None
+        return event
+
+    def _item_event(self, stage: str, item: Json) -> Json:
+        kind = f"response.output_item.{stage}"
+        return {"type": kind, "output_index": len(self.items), "item": item}
+
+    def _event(self, kind: str, **fields: object) -> Json:
+        place = {"item_id": (self._open or {})["id"], "output_index": len(self.items)}
+        return {"type": f"response.{kind}", **place, **fields}
+
+
+def _part(kind: str, text: str) -> Json:
+    own: Json = {"annotations": [], "logprobs": []} if kind == "message" else {}
+    return {"type": _TEXT_TYPES[kind], "text": text, **own}

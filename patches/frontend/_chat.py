@@ -1,0 +1,92 @@
+"""Has stock answer a chat completion with raw text, and parses the response that it makes."""
+
+import json
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from dsv4_patch.apis import Json
+from dsv4_patch.apis.chat_reply import ChoiceParser
+from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.reply_reader import ReplyOptions
+from dsv4_patch.chat.request import read_thinking
+from dsv4_patch.patches.frontend._prompts import request_fields, server_defaults
+from dsv4_patch.patches.frontend._set_aside import take_back
+from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
+from dsv4_patch.patches.frontend._writer import writer_for
+
+DATA = "data: "
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+async def create_chat_completion(
+    stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
+) -> Any:
+    turn = Turn.of(serving, is_forced=request.tool_choice not in ("auto", "none", None))
+    turn.sent = take_back(request)
+    if not turn.reads_reply:
+        try:
+            _tell_stocks_parsers(serving, request, turn)
+        except RequestError as error:
+            return serving.create_error_response(str(error))
+        with turn.begun():
+            return await stock(serving, request, raw_request)
+    with turn.begun():
+        response = await stock(turn.without_parsers(serving), request.model_copy(), raw_request)
+    # Only vllm 0.13.0, which has no renderer, still has the older name.
+    fields = ("reasoning",) if hasattr(serving, "renderer") else ("reasoning", "reasoning_content")
+    options = ReplyOptions(
+        turn.context,
+        reasoning_fields=fields if turn.splits_reasoning else (),
+        include_reasoning=request.include_reasoning,
+        parallel_calls=request.parallel_tool_calls is not False,
+        echo=turn.echo,
+    )
+    if hasattr(response, "__aiter__"):
+        return parsed_stream(response, options, turn)
+    if hasattr(response, "choices"):
+        response.choices = [
+            choice.model_validate(ChoiceParser(options).whole(choice.model_dump()))
+            for choice in response.choices
+        ]
+        usage = _with_reasoning_tokens(response.usage.model_dump(), turn)
+        response.usage = response.usage.model_validate(usage)
+    return response
+
+
+async def parsed_stream(
+    lines: AsyncGenerator[str, None], options: ReplyOptions, turn: Turn
+) -> AsyncGenerator[str, None]:
+    parsers: dict[int, ChoiceParser] = defaultdict(lambda: ChoiceParser(options))
+    async with aclosing(lines):
+        async for line in lines:
+            chunk = json.loads(line[len(DATA) :]) if line.startswith(DATA + "{") else {}
+            raw = chunk["choices"][0] if chunk.get("choices") else None
+            if has_usage := chunk.get("usage"):
+                chunk["usage"] = _with_reasoning_tokens(chunk["usage"], turn, raw and raw["index"])
+            for choice in parsers[raw["index"]].streamed(raw) if raw else [None]:
+                if choice == raw and not has_usage:
+                    yield line
+                else:
+                    chunk["choices"] = [choice] if choice else []
+                    yield f"{DATA}{compact_json(chunk)}\n\n"
+
+
+def _with_reasoning_tokens(usage: Json, turn: Turn, choice: Any = None) -> Json:
+    if not turn.splits_reasoning:
+        return usage
+    counted = turn.reasoning_tokens.total() if choice is None else turn.reasoning_tokens[choice]
+    # The count is ahead of a stream's first chunks.
+    details = {"reasoning_tokens": min(counted, usage["completion_tokens"])}
+    return {**usage, "completion_tokens_details": details}
+
+
+def _tell_stocks_parsers(serving: Any, request: Any, turn: Turn) -> None:
+    """They are made before the prompt is, and would judge the thinking mode in their own way."""
+    if writer := writer_for(serving.model_config):
+        body = Field(request_fields(request) | turn.sent)
+        thinking, _ = read_thinking(body, writer.defaults(server_defaults(serving)))
+        switches = thinking_switches(thinking)
+        request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}

@@ -1,0 +1,59 @@
+"""Takes what we read ourselves out of a body before pydantic sees it.
+
+Each release's request types refuse or drop something that agents send: an image in a tool result,
+parsed arguments, a thinking block. They are made before the model is known, so widening them would
+change other models' servers too.
+"""
+
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import Any
+
+from dsv4_patch.apis import Json
+from dsv4_patch.patches.frontend._writer import writer_for
+
+_CARRIER = "dsv4_sent"
+
+
+def before_validation(paths: Collection[str], edit: Callable[[Json, Any], None]) -> Any:
+    """Makes the replacement for `validate_json_request`. `edit` takes the body and the request."""
+
+    def replace(stock: Callable[..., Any]) -> Any:
+        @wraps(stock)
+        async def validate_json_request(raw_request: Any) -> None:
+            await stock(raw_request)
+            is_ours = writer_for(raw_request.app.state.vllm_config.model_config)
+            if is_ours and raw_request.scope["route"].path in paths and await raw_request.body():
+                # FastAPI goes on to validate this very object.
+                body = await raw_request.json()
+                if isinstance(body, dict):
+                    edit(body, raw_request)
+
+        return validate_json_request
+
+    return replace
+
+
+def no_messages() -> list[Json]:
+    return [{"role": "user", "content": ""}]
+
+
+class _Sent(dict[str, Any]):
+    """A type of its own, which no client can send."""
+
+
+def set_chat_aside(body: Json, _: Any = None) -> None:
+    """The fields ride in `chat_template_kwargs`, whose values pydantic leaves as they are."""
+    options = body.get("chat_template_kwargs") or {}
+    if "messages" in body and isinstance(options, dict):
+        ours = [name for name in ("messages", "reasoning_effort", "thinking") if name in body]
+        sent = _Sent({name: body.pop(name) for name in ours})
+        body.update(messages=no_messages(), chat_template_kwargs={**options, _CARRIER: sent})
+
+
+def take_back(request: Any) -> Json:
+    options = getattr(request, "chat_template_kwargs", None)
+    if isinstance(options, dict) and isinstance(options.get(_CARRIER), _Sent):
+        sent: Json = options.pop(_CARRIER)
+        return sent
+    return {}

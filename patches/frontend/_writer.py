@@ -1,0 +1,85 @@
+"""Writes one engine's prompts: it knows the checkpoint's revision and holds the token cache."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from dsv4_patch.chat import (
+    Conversation,
+    Prompt,
+    PromptTokenizer,
+    Revision,
+    detect_revision,
+    encode,
+    read_request,
+)
+from dsv4_patch.chat.revision import REFERENCE_ENCODER, REVISION_VARIABLE
+from dsv4_patch.overlay.launch import Refusal, logger
+
+# By the id of a model config, which cannot be hashed. The writer keeps that id in use.
+_WRITERS: WeakValueDictionary[int, "PromptWriter"] = WeakValueDictionary()
+
+
+class PromptWriter:
+    def __init__(self, tokenizer: Any, revision: Revision, thinks_by_default: bool = False) -> None:
+        self.revision = revision
+        self.tokenizer = PromptTokenizer(tokenizer.backend_tokenizer)
+        self._defaults = {"thinking": thinks_by_default}
+        self._model_configs: list[Any] = []
+
+    def serve(self, model_config: Any) -> None:
+        self._model_configs.append(model_config)
+        _WRITERS[id(model_config)] = self
+
+    def defaults(self, from_the_server: Mapping[str, Any]) -> Mapping[str, Any]:
+        switches = ("thinking", "enable_thinking", "reasoning_effort")
+        has_a_say = any(from_the_server.get(name) is not None for name in switches)
+        return from_the_server if has_a_say else {**from_the_server, **self._defaults}
+
+    def read(self, body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> Conversation:
+        return read_request(body, self.defaults(defaults))
+
+    def write(
+        self, conversation: Conversation, limit: int | None = None, salt: str | None = None
+    ) -> tuple[Prompt, list[int]]:
+        prompt = encode(conversation, self.revision)
+        return prompt, self.tokenizer.token_ids(prompt, limit, salt)
+
+
+def writer_for(model_config: Any) -> PromptWriter | None:
+    """None where the prompts are stock's to write."""
+    return _WRITERS.get(id(model_config))
+
+
+def revision_of(config: Mapping[str, Any], *folders: str, commit: str | None = None) -> Revision:
+    """For a ModelScope name only the tokenizer knows the local folder, so there may be two."""
+    sources = (checkpoint_file(REFERENCE_ENCODER, each, commit) for each in folders)
+    try:
+        revision, evidence = detect_revision(
+            config, next(filter(None, sources), None), os.environ.get(REVISION_VARIABLE)
+        )
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+    logger.info("DeepSeek-V4 prompts follow the %s revision (%s)", revision.value, evidence)
+    return revision
+
+
+def served_revision(model_config: Any, tokenizer: Any) -> Revision:
+    config = model_config.hf_config.to_dict()
+    folders = (model_config.model, tokenizer.name_or_path)
+    return revision_of(config, *folders, commit=model_config.revision)
+
+
+def checkpoint_file(name: str, model: str, commit: str | None = None) -> bytes | None:
+    from vllm.transformers_utils.repo_utils import get_hf_file_bytes
+
+    if Path(model).is_dir():
+        path = Path(model, name)
+        return path.read_bytes() if path.is_file() else None
+    # The hub's errors for a missing file, a bad name or no network are all of these kinds.
+    with suppress(OSError, ValueError):
+        return get_hf_file_bytes(name, model, commit)  # type: ignore[no-any-return]
+    return None

@@ -1,0 +1,74 @@
+"""`/v1/responses`. Stock keeps the store, background runs and usage; we read the input items and
+write the output items.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.apis import Json
+from dsv4_patch.apis.responses_request import read_item
+from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.overlay.declaration import member
+from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
+from dsv4_patch.patches.frontend._set_aside import before_validation
+
+patch = frontend_patch(
+    "responses-api",
+    symptom="/v1/responses splits one turn into several, forgets stored calls and reasoning, and "
+    "streams markup as text.",
+    upstream="https://github.com/BerriAI/litellm/issues/26395",
+    builds_on="chat-completions",
+)
+
+_SERVING = (
+    "vllm.entrypoints.openai.responses.serving:OpenAIServingResponses"
+    " | vllm.entrypoints.openai.serving_responses:OpenAIServingResponses"
+)
+_OVERRIDDEN = (
+    "_make_response_output_items",
+    "_process_simple_streaming_events",
+    "responses_full_generator",
+)
+patch.assumes(*(member(_SERVING, name) for name in (*_OVERRIDDEN, "responses_stream_generator")))
+patch.assumes(member(_SERVING, "_create_responses"), optional=True)
+patch.uses(member(_SERVING, "_create_response_logprobs"), "token_ids", "logprobs", "top_logprobs")
+patch.uses(
+    "vllm.entrypoints.openai.responses.utils:construct_input_messages"
+    " | vllm.entrypoints.responses_utils:construct_input_messages",
+    "request_input",
+)
+
+
+def _set_aside(body: Json, raw_request: Any) -> None:
+    """Items of the kinds that only stock knows stay, since they can add tools."""
+    raw_request.state.dsv4_sent = dict(body)
+    body.pop("thinking", None)
+    if isinstance(body.get("input"), list):
+        body["input"] = [item for item in body["input"] if not _is_ours(item)] or ""
+    reasoning = body.get("reasoning")
+    if isinstance(reasoning, dict) and reasoning.get("effort") not in ("low", "medium", "high"):
+        body["reasoning"] = {**reasoning, "effort": None}
+
+
+def _is_ours(item: Any) -> bool:
+    try:
+        return read_item(Field(item)) is not None
+    except RequestError:
+        # It is refused by name when the input is read.
+        return True
+
+
+patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(("/v1/responses",), _set_aside))
+
+
+@patch.wraps(member(_SERVING, "create_responses"))
+async def with_our_items(
+    stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
+) -> Any:
+    sent = getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
+    if sent is None:
+        return await stock(serving, request, raw_request)
+    from dsv4_patch.patches.frontend._responses import create_response
+
+    return await create_response(stock, serving, request, raw_request, sent)

@@ -1,0 +1,83 @@
+"""Stops a server whose processes would not all run the same patches.
+
+A process without the overlay checks nothing, so the others must notice that it says nothing.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.agreement import disagreement, patch_set
+from dsv4_patch.overlay.launch import Refusal, logger
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._servers import runs_v4
+
+patch = Patch(
+    "rank-check",
+    symptom="ranks with different patches compute different things, and nothing says so.",
+    releases={"vllm": ">=0.13.0"},
+    upstream="none; it is part of the overlay",
+    delete_when="never",
+    affects=runs_v4,
+)
+
+_KEY = "dsv4-patch/{rank}"
+
+
+@patch.wraps("vllm.distributed.parallel_state:init_world_group", pinned=False)
+def publish(make_group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Making the group waits for every rank, so afterwards all that will publish have done so."""
+    import torch.distributed as dist
+
+    _store().set(_KEY.format(rank=dist.get_rank()), patch_set(current_overlay()))
+    return make_group(*args, **kwargs)
+
+
+@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device", pinned=False)
+def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> Any:
+    """This is before any weights load, and takes in every data-parallel rank."""
+    import torch.distributed as dist
+
+    result = init_device(worker)
+    if runs_v4(worker.vllm_config) and dist.is_initialized():
+        store = _store()
+        keys = {f"rank {rank}": _KEY.format(rank=rank) for rank in range(dist.get_world_size())}
+        _agree(
+            {
+                name: store.get(key).decode() if store.check([key]) else None
+                for name, key in keys.items()
+            }
+        )
+    return result
+
+
+@patch.wraps("vllm.v1.engine.core:EngineCore._initialize_kv_caches", pinned=False)
+def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config: Any) -> Any:
+    """If no worker has the overlay, only the engine can tell."""
+
+    # Being local, it is sent by value, and so it runs where the overlay is not installed.
+    def ask(worker: Any) -> tuple[int, str | None]:
+        process = sys.modules.get("dsv4_patch.overlay.process")
+        agreement = sys.modules.get("dsv4_patch.overlay.agreement")
+        found = agreement.patch_set(process.current_overlay()) if process and agreement else None
+        return worker.rank, found
+
+    if runs_v4(config):
+        answers = engine.model_executor.collective_rpc(ask)
+        ranks = {f"rank {rank}": found for rank, found in answers}
+        _agree({"the engine": patch_set(current_overlay()), **ranks})
+    return initialise(engine, config)
+
+
+def _store() -> Any:
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    return _get_default_store()
+
+
+def _agree(patch_sets: dict[str, str | None]) -> None:
+    if problem := disagreement(patch_sets):
+        # Ray would report an exit without its message.
+        logger.error("dsv4-patch: %s", problem)
+        raise Refusal(problem)

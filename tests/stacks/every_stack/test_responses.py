@@ -1,0 +1,195 @@
+"""/v1/responses."""
+
+import json
+import time
+
+import pytest
+
+from dsv4_twin.rehearsed import block, invoke, recite
+from support.api import events, message_of_400
+from support.cases import assistant, past_call, result, tool, user
+
+WEATHER = tool("get_weather", city="string")
+TOOLS = [{"type": "function", **WEATHER["function"]}]
+OSLO, LIMA = (invoke("get_weather", city=city) for city in ("Oslo", "Lima"))
+THINK = {"reasoning": {"effort": "high"}}
+whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def send(server, script=None, **body):
+    question = recite(script) if script else "Weather in Oslo?"
+    return server.post(
+        "/v1/responses", {"input": question, "reasoning": {"effort": "none"}, **body}
+    )
+
+
+def respond(server, *args, **body):
+    """A stream's events must add up to its final response."""
+    response = send(server, *args, **body)
+    assert response.status_code == 200, response.text
+    if not body.get("stream"):
+        return response.json()
+    *middle, last = stream = [json.loads(each) for each in events(response)]
+    assert [each["sequence_number"] for each in stream] == list(range(len(stream)))
+    final = last["response"]
+    assert last["type"] == f"response.{final['status']}"
+    for index, item in enumerate(final["output"]):
+        added, *inner, done = (each for each in middle if each.get("output_index") == index)
+        assert (added["type"], done["type"]) == tuple(
+            f"response.output_item.{s}" for s in ("added", "done")
+        )
+        assert {added["item"]["id"], done["item"]["id"], *(e["item_id"] for e in inner)} == {
+            item["id"]
+        }
+        assert "".join(each.get("delta", "") for each in inner) == text(done["item"]) == text(item)
+    return final
+
+
+def text(item):
+    return (
+        item["content"][0]["text"]
+        if "content" in item
+        else item.get("arguments", item.get("input"))
+    )
+
+
+def said(response):
+    return [(item["type"], text(item)) for item in response["output"]]
+
+
+@whole_and_streamed
+def test_reasoning_text_and_calls_are_items_of_their_own(synchronous, stream):
+    script = "go go go</think>Both." + block(OSLO, LIMA)
+    response = respond(synchronous, script, tools=TOOLS, stream=stream, **THINK)
+    calls = [("function_call", '{"city": "Oslo"}'), ("function_call", '{"city": "Lima"}')]
+    assert said(response) == [("reasoning", "go go go"), ("message", "Both."), *calls]
+    assert response["usage"]["output_tokens_details"]["reasoning_tokens"] == 3
+
+
+def test_one_turns_items_are_one_message_and_on_stock_are_not_so_read(production, stock):
+    """As Codex sends them: with no ids, and beside a hosted tool."""
+    items = [
+        {
+            "type": "message",
+            "role": "user",
+            "content": [{"type": "input_text", "text": "Weather?"}],
+        },
+        {
+            "type": "reasoning",
+            "summary": [],
+            "content": [{"type": "reasoning_text", "text": "Hm."}],
+        },
+        {
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": t} for t in ("Wa", "it.")],
+        },
+        {"type": "function_call", "call_id": "a", "name": "get_weather", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "-3"},
+    ]
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        user("Weather?"),
+        assistant("Wait.", past_call("a", "get_weather"), reasoning="Hm."),
+        result("a", "-3"),
+    ]
+    expected = len(production.prompt_ids(messages=messages, tools=[WEATHER], thinking=True))
+    body = {
+        "input": items,
+        "instructions": "Be brief.",
+        "tools": [*TOOLS, {"type": "web_search"}],
+        **THINK,
+    }
+    assert respond(production, **body)["usage"]["input_tokens"] == expected
+    assert (send(stock, **body).json().get("usage") or {}).get("input_tokens") != expected
+
+
+@whole_and_streamed
+def test_a_stored_response_is_replayed_with_its_reasoning_and_calls(synchronous, stream):
+    script = "Hm.</think>" + block(OSLO)
+    options = {"tools": TOOLS, "stream": stream, **THINK}
+    first = respond(synchronous, script, instructions="Forget me.", **options)
+    call_id = first["output"][-1]["call_id"]
+    output = [{"type": "function_call_output", "call_id": call_id, "output": "-3"}]
+    second = respond(synchronous, input=output, previous_response_id=first["id"], **options)
+    assert said(second)[-1] == ("message", "The tool says: -3")
+    call = past_call("a", "get_weather", city="Oslo")
+    messages = [user(recite(script)), assistant("", call, reasoning="Hm."), result("a", "-3")]
+    as_chat = synchronous.prompt_ids(messages=messages, tools=[WEATHER], thinking=True)
+    assert second["usage"]["input_tokens"] == len(as_chat)
+    assert said(synchronous.get(f"/v1/responses/{first['id']}").json()) == said(first)
+
+
+def test_a_background_response(synchronous):
+    response = respond(synchronous, block(OSLO), tools=TOOLS, background=True)
+    deadline = time.monotonic() + 60
+    while response["status"] in ("queued", "in_progress") and time.monotonic() < deadline:
+        time.sleep(0.05)
+        response = synchronous.get(f"/v1/responses/{response['id']}").json()
+    assert said(response) == [("function_call", '{"city": "Oslo"}')]
+
+
+@whole_and_streamed
+@pytest.mark.parametrize(
+    "choice", ["required", {"type": "function", "name": "get_weather"}], ids=str
+)
+def test_a_forced_choice_yields_a_call(production, choice, stream):
+    response = respond(production, tools=TOOLS, tool_choice=choice, stream=stream, **THINK)
+    assert said(response)[-1] == ("function_call", '{"city": "Oslo"}')
+
+
+@whole_and_streamed
+def test_a_cut_off_call_is_never_runnable(production, stream):
+    response = respond(
+        production, block(OSLO, LIMA), tools=TOOLS, max_output_tokens=62, stream=stream
+    )
+    assert response["incomplete_details"] == {"reason": "max_output_tokens"}
+    statuses = [item["status"] for item in (response, *response["output"])]
+    assert statuses == ["incomplete", "completed", *["incomplete"] * stream]
+
+
+def test_effort_goes_up_to_max(production):
+    tokens = respond(production, input="Hello", reasoning={"effort": "max"})["usage"][
+        "input_tokens"
+    ]
+    assert tokens == len(production.prompt_ids(reasoning_effort="max"))
+
+
+@whole_and_streamed
+def test_custom_and_namespaced_tools_work_where_the_release_has_them(stack, production, stream):
+    if not stack.since(36):
+        pytest.skip("this release has no custom tools")
+    namespace = {"type": "namespace", "name": "sky", "description": "", "tools": TOOLS}
+    options = {"tools": [{"type": "custom", "name": "shell"}, namespace], "stream": stream}
+    script = block(invoke("shell", input="ls"), invoke("sky__get_weather", city="Oslo"))
+    first = respond(production, script, **options)
+    assert said(first) == [("custom_tool_call", "ls"), ("function_call", '{"city": "Oslo"}')]
+    custom, namespaced = first["output"]
+    assert (namespaced["namespace"], namespaced["name"]) == ("sky", "get_weather")
+    outputs = [
+        {"type": "function_call_output", "call_id": namespaced["call_id"], "output": "-3"},
+        {"type": "custom_tool_call_output", "call_id": custom["call_id"], "output": "a.txt"},
+    ]
+    second = respond(production, input=[user("Go."), custom, namespaced, *outputs], **options)
+    assert said(second) == [("message", "The tool says: a.txt")]
+
+
+@whole_and_streamed
+@pytest.mark.parametrize(
+    ("field", "body"),
+    [
+        ("input", {"input": []}),
+        ("input[0].role", {"input": [{"role": "robot", "content": "x"}]}),
+        ("input[0].content[0].type", {"input": [user([{"type": "input_image"}])]}),
+        ("input[0].type", {"input": [{"type": "item_reference", "id": "a"}]}),
+        ("top_p", {"top_p": 7}),
+        (
+            "format",
+            {"text": {"format": {"type": "json_schema", "name": "x", "schema": {"type": 7}}}},
+        ),
+        ("reasoning.effort", {"reasoning": {"effort": "huge"}}),
+        ("tool", {"tools": TOOLS, "tool_choice": {"type": "function", "name": "g"}}),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_malformed_request_is_a_400_that_names_the_field(production, field, body, stream):
+    assert field in message_of_400(send(production, stream=stream, **body))

@@ -1,0 +1,79 @@
+"""One stack's image and servers, each started when a test first asks for it."""
+
+from contextlib import ExitStack
+from functools import cached_property
+
+from devkit.image import Image
+from devkit.models import TINY_V4, write_model
+from devkit.server import V4_FLAGS, ServerExited, mtp, production_flags
+from devkit.stacks import BASE_IMAGE, STACKS
+from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
+
+
+class Servers(ExitStack):
+    def __init__(self, name, folder):
+        super().__init__()
+        self.name = name
+        self.is_base_image = name == BASE_IMAGE
+        self._folder = folder
+        self._failure = None
+
+    def since(self, vllm_minor):
+        return int(STACKS[self.name].vllm.split(".")[1]) >= vllm_minor
+
+    @property
+    def has_call_grammar(self):
+        return self.since(26)
+
+    @cached_property
+    def image(self):
+        image = Image.create(self.name, self._folder / "image")
+        image.install_overlay()
+        return image
+
+    @cached_property
+    def v4(self):
+        return write_model(self._folder / "v4", TINY_V4)
+
+    @cached_property
+    def production(self):
+        """The operators' line: async scheduling and one MTP draft. Spawning an engine is slow."""
+        spawn = SPAWN if self.is_base_image or self.name == "0.23.0" else {}
+        flags = (*production_flags(self.name), "--middleware", "dsv4_twin.census.Census")
+        if not self.is_base_image:
+            # As with several cards. In one process, a scripted step ends too soon to overlap.
+            flags += ("--distributed-executor-backend", "mp")
+        return self._start(self.v4, flags, PATCHED | spawn)
+
+    @cached_property
+    def synchronous(self):
+        """It speaks up to four tokens a step, stores responses, and has a 0731 checkpoint."""
+        model = write_model(self._folder / "july", TINY_V4)
+        (model / "encoding").mkdir()
+        (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
+        flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_base_image else _NOT_ASYNC))
+        return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
+
+    @cached_property
+    def stock(self):
+        """The nearest that stock comes to the production line."""
+        if not self.is_base_image:
+            return self._start(self.v4, (*SMALL, *mtp(3), *_NOT_ASYNC, *V4_FLAGS), STOCK)
+        parser = ("--enable-auto-tool-choice", "--tool-call-parser", "deepseek_v32")
+        model = write_model(self._folder / "templated", TINY_V4, PLAIN_TEMPLATE)
+        return self._start(model, (*SMALL, *mtp(1), "--async-scheduling", *parser), STOCK)
+
+    def _start(self, *launch):
+        """Hundreds of tests share a server, and must not each wait for it to fail again."""
+        if self._failure:
+            raise self._failure
+        try:
+            server = self.enter_context(api(self.image, *launch))
+        except ServerExited as failure:
+            self._failure = failure
+            raise
+        server.reasoning_fields = ("reasoning", "reasoning_content")[: 1 + self.is_base_image]
+        return server
+
+
+_NOT_ASYNC = ("--no-async-scheduling",)
