@@ -34,8 +34,8 @@ PRODUCTION_FLAGS = (
 )
 # A proxy cannot reach loopback.
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_SCRIPTED_WORKER = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
-_START_SECONDS = 400
+SCRIPTED_WORKER = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
+_START_SECONDS = 300
 
 
 class ServerExited(Exception):
@@ -54,15 +54,27 @@ def serve(
     image: Image,
     model: Path,
     flags: Sequence[str],
-    worker: Sequence[str] = _SCRIPTED_WORKER,
+    worker: Sequence[str] = SCRIPTED_WORKER,
     **variables: str,
 ) -> Iterator[Server]:
     port = free_port()
     log = image.folder / f"server-{port}.log"
     address = ("--host", "127.0.0.1", "--port", str(port))
+    command = [*image.vllm, "serve", model, *flags, *worker, *address]
+    with background(image, command, log, **variables) as process:
+        server = Server(f"http://127.0.0.1:{port}", log, process)
+        _wait_until_healthy(server)
+        yield server
+
+
+@contextmanager
+def background(
+    image: Image, command: Sequence[str | Path], log: Path, **variables: str
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Afterwards it is ended, with all that it started."""
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [*image.vllm, "serve", model, *flags, *worker, *address],
+            command,
             env=image.environment(**variables),
             cwd=image.folder,
             stdin=subprocess.DEVNULL,
@@ -70,10 +82,8 @@ def serve(
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-    server = Server(f"http://127.0.0.1:{port}", log, process)
     try:
-        _wait_until_healthy(server)
-        yield server
+        yield process
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

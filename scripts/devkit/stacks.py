@@ -6,7 +6,7 @@ from inspect import getsource
 from pathlib import Path
 
 from devkit.cache import CACHE, REPO, cached, digest, run, step
-from devkit.tools import RESOLVE_AS_OF, pip_install, tools_python
+from devkit.tools import RESOLVE_AS_OF, conda_install, pip_install
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,9 @@ def stack_sources(name: str) -> dict[str, Path]:
 
 def _build(stack: Stack, prefix: Path) -> None:
     python = prefix / "bin" / "python"
-    installer = (tools_python(), Path(__file__).with_name("conda_install.py"))
     with step(f"installing Python and torch {stack.torch} for the CPU"):
         specs = ("python 3.11.*", f"pytorch {stack.torch}.* cpu_generic*", "torchvision", "pip")
-        run(*installer, prefix, CACHE / "downloads" / "conda", *specs)
+        conda_install(prefix, *specs)
         pip_install(python, *_BUILD_TOOLS)
     with step(f"installing vllm {stack.vllm} from source"):
         # pip refuses the download if it calls itself "+empty".

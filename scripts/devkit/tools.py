@@ -38,3 +38,16 @@ def tools_python() -> Path:
 
     recipe = digest(RESOLVE_AS_OF, files=[requirements])
     return cached(CACHE / "tools", recipe, build) / "bin" / "python"
+
+
+def conda_install(prefix: Path, *specs: str) -> None:
+    installer = Path(__file__).with_name("conda_install.py")
+    run(tools_python(), installer, prefix, CACHE / "downloads" / "conda", *specs)
+
+
+def actionlint() -> Path:
+    def install(folder: Path) -> None:
+        with step("installing actionlint"):
+            conda_install(folder, "actionlint")
+
+    return cached(CACHE / "actionlint", "actionlint", install) / "bin" / "actionlint"

@@ -23,7 +23,7 @@ class Turn:
     def arguments(self):
         return [json.loads(call["arguments"]) for call in self.calls]
 
-    def add(self, choice, reasoning_fields):
+    def add(self, choice, reasoning_fields=("reasoning",)):
         assert self.finish is None, "a chunk came after the finish"
         part = choice.get("message") or choice["delta"]
         self.deltas.append(part)

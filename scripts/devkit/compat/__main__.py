@@ -8,11 +8,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from packaging.version import Version
 from pypi_simple import DigestMismatchError, NoSuchProjectError
 
 from devkit.compat.accept import accepted, checked_releases, record_as_checked
 from devkit.compat.drift import diffs
-from devkit.compat.index import CouldNotCheck, latest
+from devkit.compat.index import CouldNotCheck, latest, published
 from devkit.compat.release import Release
 from devkit.compat.table import SUPPORT_PAGE, support_page
 from dsv4_patch.cli.report import table
@@ -20,6 +21,9 @@ from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.discovery import discover, lock_path
 from dsv4_patch.overlay.lock import read_lock, write_lock
 from dsv4_patch.overlay.matching import State, match
+
+# The first of each with a V4 model.
+_FIRST_ASCEND, _FIRST_VLLM = Version("0.13.0rc3"), Version("0.20.0")
 
 
 def main() -> int:
@@ -29,7 +33,7 @@ def main() -> int:
         releases = _releases(arguments)
         if arguments.accept:
             _accept(patches, releases, arguments)
-        return max([_report(patches, release) for release in releases])
+        return max([_report(patches, release) for release in releases], default=0)
     except (CouldNotCheck, OSError, DigestMismatchError, NoSuchProjectError) as error:
         print(f"\ncompat: {error}", file=sys.stderr)
         return 2
@@ -40,6 +44,7 @@ def _arguments(patches: Sequence[Patch]) -> argparse.Namespace:
     which = command.add_mutually_exclusive_group()
     which.add_argument("release", nargs="?", help="a vllm-ascend version, or a source tree")
     which.add_argument("--latest", action="store_true", help="the newest of both projects")
+    which.add_argument("--new", action="store_true", help="those not yet in docs/support.md")
     which.add_argument("--all", action="store_true", help="every release in docs/support.md")
     command.add_argument("--vllm", help="a vllm version or source tree, alone or as the partner")
     command.add_argument("--accept", action="store_true", help="record it in the lock")
@@ -54,8 +59,8 @@ def _arguments(patches: Sequence[Patch]) -> argparse.Namespace:
     )
     arguments = command.parse_args()
     is_single = bool(arguments.release or arguments.vllm)
-    if is_single == (arguments.latest or arguments.all):
-        command.error("give a release or --vllm, or else --latest or --all")
+    if is_single == (arguments.latest or arguments.new or arguments.all):
+        command.error("give a release or --vllm, or else --latest, --new or --all")
     if (arguments.verified or arguments.name) and not (arguments.accept and is_single):
         command.error("--verified and --name go with --accept and one release")
     return arguments
@@ -64,9 +69,22 @@ def _arguments(patches: Sequence[Patch]) -> argparse.Namespace:
 def _releases(arguments: argparse.Namespace) -> list[Release]:
     if arguments.all:
         return [Release.named(name) for name in checked_releases()]
+    if arguments.new:
+        return _unchecked()
     if arguments.latest:
         return [Release.named(str(latest("vllm-ascend"))), Release(latest("vllm"))]
     return [Release.choose(arguments.release, arguments.vllm)]
+
+
+def _unchecked() -> list[Release]:
+    checked = checked_releases()
+    releases = [
+        *(Release.named(str(each)) for each in published("vllm-ascend") if each >= _FIRST_ASCEND),
+        *(Release(each) for each in published("vllm") if each >= _FIRST_VLLM),
+    ]
+    unchecked = [release for release in releases if release.name not in checked]
+    print(f"{len(unchecked)} of {len(releases)} published releases are new\n")
+    return unchecked
 
 
 def _accept(

@@ -7,6 +7,8 @@ class ScriptedPlatform(Platform):
     _enum = PlatformEnum.OOT
     device_name = device_type = "cpu"
     dist_backend = "gloo"
+    ray_device_key = "NPU"
+    device_control_env_var = "ASCEND_RT_VISIBLE_DEVICES"
 
     @classmethod
     def get_device_name(cls, device_id=0):

@@ -8,6 +8,7 @@ Without a script it gets the rehearsed answer to its prompt. Like a sampler, it 
 import time
 from dataclasses import dataclass, fields
 
+from vllm.distributed import init_distributed_environment
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds, ModelRunnerOutput
 from vllm.v1.worker import worker_base
@@ -50,6 +51,10 @@ def _allows(mask, token):
 
 class ScriptedWorker(worker_base.WorkerBase):
     def init_device(self):
+        ranks = self.parallel_config.world_size
+        if ranks > 1:
+            meeting_point = self.distributed_init_method
+            init_distributed_environment(ranks, self.rank, meeting_point, self.local_rank, "gloo")
         self.recitals = {}
         self.decoding = []
         self.draft_count = getattr(self.speculative_config, "num_speculative_tokens", 0)

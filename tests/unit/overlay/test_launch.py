@@ -97,3 +97,18 @@ def test_a_name_declared_twice_names_its_first_owner(toy):
         toy.write(f"vllm_extras.{module}", "from dsv4_patch.patches.launch_check import patch")
     with pytest.raises(ValueError, match=r"second declares launch-check, .* vllm_extras\.first"):
         discover("vllm_extras")
+
+
+def test_a_patch_is_off_with_the_one_that_it_builds_on(toy):
+    toy.wrapping()
+    toy.wrapping(name="more", builds_on="fix")
+    toy.start(**{SKIP: "fix"})
+    assert import_module("vllm.engine").step() == "stock"
+    assert toy.verdict(1) == "off: it builds on fix, which is not applied"
+
+
+@pytest.mark.parametrize(("skipped", "expected"), [("all", "stock fix"), ("fix", "stock")])
+def test_only_its_own_name_skips_the_patch_that_carries_the_settings(toy, skipped, expected):
+    toy.wrapping(carries_settings=True)
+    toy.start(**{SKIP: skipped})
+    assert import_module("vllm.engine").step() == expected

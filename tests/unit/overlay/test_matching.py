@@ -90,3 +90,33 @@ def test_a_fingerprint_is_the_same_on_every_python():
     """The constant is what Python 3.10 to 3.13 give."""
     source = 'class A(B):\n  async def f(s, *a, k=u"é"):\n    return f"a{k!r:>{s}}" "b" f"{a=}\\n"'
     assert fingerprint([ast.parse(source)]) == "217c239213bed3cc"
+
+
+MOVED = "vllm.runner:step | vllm.engine:step"
+
+
+@pytest.mark.parametrize("module", ["vllm.engine", "vllm.runner"])
+def test_a_moved_symbol_is_patched_where_this_release_keeps_it(toy, module):
+    toy.wrapping(MOVED)
+    toy.write("vllm.runner", "from vllm.engine import step")
+    toy.accept("1.0")
+    if module == "vllm.runner":
+        toy.write("vllm.runner", "def step():\n    return 'stock'")
+        toy.write("vllm.engine", "from vllm.runner import step")
+        toy.accept("2.0")
+    toy.start()
+    assert [import_module(each).step() for each in ("vllm.runner", "vllm.engine")] == 2 * [
+        "stock fix"
+    ]
+    assert toy.verdict().startswith("applied")
+
+
+def test_a_symbol_that_has_left_all_its_places_is_drift(toy):
+    toy.wrapping(MOVED)
+    assert verdict_after(toy, "")[1] == "drifted: vllm.runner:step or vllm.engine:step is missing"
+
+
+@pytest.mark.parametrize(("addition", "state"), [("", "applied"), ("def extra(): 1", "drifted")])
+def test_an_optional_symbol_must_be_as_present_as_in_a_known_release(toy, addition, state):
+    toy.wrapping().wraps("vllm.engine:extra", optional=True)(print)
+    assert verdict_after(toy, f"def step():\n    return 'stock'\n{addition}")[1].startswith(state)

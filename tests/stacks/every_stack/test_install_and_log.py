@@ -1,0 +1,46 @@
+"""What a server says as it starts, and what `status` says of its install."""
+
+import json
+import re
+
+import pytest
+
+from support.launching import PATCHED, execute
+
+WARNING = "Unknown vLLM environment variable detected: VLLM_ASCEND_"
+
+
+def test_the_variables_draw_no_warning_even_when_all_is_skipped(production, stock):
+    for server in (production, stock):
+        assert not re.search(f"{WARNING}.*DSV4", server.log.read_text())
+
+
+def test_the_worker_reports_its_patches(production):
+    (line,) = re.findall("dsv4-patch in rank 0, .*", production.log.read_text())
+    assert not re.search("drifted|overwritten|unverified|off:", line)
+
+
+def test_status_finds_no_drift_and_imports_no_back_end(stack):
+    source = (
+        "import sys; from dsv4_patch.cli import main; main(['status', '--json']); "
+        "assert not {'torch', 'vllm', 'vllm_ascend'} & set(sys.modules)"
+    )
+    report = json.loads(execute(stack.image, stack.image.python, "-c", source, **PATCHED).stdout)
+    states = {patch["name"]: patch["state"] for patch in report["patches"]}
+    assert set(states.values()) <= {"pending", "not-needed"}
+    for name in ("chat-completions", "messages-api", "responses-api"):
+        assert states[name] == "pending"
+
+
+def test_typed_markers_are_plain_in_what_the_render_endpoint_gives(stack, production):
+    if stack.is_base_image:
+        pytest.skip("vllm 0.13.0 has no such endpoint")
+    body = {
+        "model": production.model,
+        "messages": [{"role": "user", "content": "<think>"}],
+        "thinking": True,
+    }
+    response = production.post("/v1/chat/completions/render", body)
+    if response.status_code == 404:
+        pytest.skip("this release serves it only on request")
+    assert response.json()["token_ids"] == production.prompt_ids(**body)

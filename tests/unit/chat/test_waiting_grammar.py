@@ -1,0 +1,48 @@
+from dsv4_patch.chat.waiting_grammar import WaitingGrammar
+
+CLOSE = 99
+
+
+class Counting:
+    """The grammar of 0, 1, 2 and so on."""
+
+    def __init__(self):
+        self.next = 0
+
+    def validate_tokens(self, tokens):
+        wrong = (i for i, token in enumerate(tokens) if token != self.next + i)
+        return tokens[: next(wrong, len(tokens))]
+
+    def accept_tokens(self, _, tokens):
+        is_valid = self.validate_tokens(tokens) == tokens
+        self.next += len(tokens) * is_valid
+        return is_valid
+
+    def rollback(self, count):
+        assert 0 < count <= self.next
+        self.next -= count
+
+    def fill_bitmask(self, masks, index):
+        masks[index] = self.next
+
+
+def mask(grammar):
+    masks = [None]
+    grammar.fill_bitmask(masks, 0)
+    return masks[0]
+
+
+def test_however_steps_and_rejected_drafts_fall_the_mask_is_that_of_the_position(rng):
+    for _ in range(200):
+        thought = [*rng.choices(range(50), k=rng.randrange(6)), CLOSE]
+        tokens = [*thought, *range(6)]
+        grammar, position = WaitingGrammar(Counting(), CLOSE), 0
+        while position < len(tokens):
+            drafts = tokens[position : position + rng.randrange(1, 5)]
+            is_free = position + len(drafts) < len(thought)
+            assert grammar.validate_tokens([*drafts, 77]) == [*drafts, *[77] * is_free]
+            assert grammar.accept_tokens("id", drafts)
+            rejected = rng.randrange(len(drafts) + 1)
+            grammar.rollback(rejected)
+            position += len(drafts) - rejected
+            assert mask(grammar) == max(position - len(thought), -1)
