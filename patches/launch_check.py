@@ -28,14 +28,14 @@ def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any)
     return config
 
 
-@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device", pinned=False)
+@patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device")
 def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
     """By now vllm-ascend has applied its worker patches, and no weights are loaded."""
     problems(current_overlay(), worker.vllm_config)
     return init_device(worker)
 
 
-@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config", pinned=False)
+@patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config")
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
     """Only now has the model's own module been imported, and its patches applied."""
     if runs_v4(worker.vllm_config):

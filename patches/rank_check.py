@@ -34,7 +34,7 @@ def publish(make_group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return make_group(*args, **kwargs)
 
 
-@patch.wraps("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device", pinned=False)
+@patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device")
 def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> Any:
     """This is before any weights load, and takes in every data-parallel rank."""
     import torch.distributed as dist
@@ -52,7 +52,7 @@ def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> An
     return result
 
 
-@patch.wraps("vllm.v1.engine.core:EngineCore._initialize_kv_caches", pinned=False)
+@patch.wraps_actor_method("vllm.v1.engine.core:EngineCore._initialize_kv_caches")
 def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config: Any) -> Any:
     """If no worker has the overlay, only the engine can tell."""
 

@@ -14,7 +14,7 @@ class ChoiceParser:
 
     def __init__(self, options: ReplyOptions) -> None:
         self._options = options
-        self._reader = ReplyReader(options)
+        self.reader = ReplyReader(options)
 
     def whole(self, choice: Json) -> Json:
         message = choice["message"]
@@ -34,10 +34,10 @@ class ChoiceParser:
         delta = dict(choice["delta"])
         if "role" in delta:
             return [choice]
-        first_index = self._reader.calls_started
+        first_index = self.reader.calls_started
         events = self._events(delta.pop("content", None), choice)
         others = [delta] if any(delta.values()) else []
-        deltas = [*others, *self._deltas(events, first_index)]
+        deltas = [*others, *self.deltas(events, first_index)]
         choices = [
             {"index": choice["index"], "delta": each, "logprobs": None, "finish_reason": None}
             for each in deltas
@@ -49,9 +49,9 @@ class ChoiceParser:
         return choices
 
     def _events(self, text: str | None, choice: Json) -> list[Event]:
-        return self._reader.read(text or "", choice["finish_reason"], choice.get("stop_reason"))
+        return self.reader.read(text or "", choice["finish_reason"], choice.get("stop_reason"))
 
-    def _deltas(self, events: list[Event], next_index: int) -> Iterator[Json]:
+    def deltas(self, events: list[Event], next_index: int) -> Iterator[Json]:
         for part, run in groupby(events, key=lambda event: event.part):
             text = "".join(event.text for event in run)
             if part is Part.CONTENT:
@@ -67,7 +67,7 @@ class ChoiceParser:
 
     def _finish_reason(self, choice: Json) -> str:
         reason: str = choice["finish_reason"] or "stop"
-        return "tool_calls" if reason == "stop" and self._reader.calls_ended else reason
+        return "tool_calls" if reason == "stop" and self.reader.calls_ended else reason
 
 
 def _call_head() -> Json:

@@ -1,5 +1,6 @@
 """What a patch says about itself. None of it needs vllm to be imported."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
@@ -138,6 +139,25 @@ class Patch:
         def declare(wrapper: Function) -> Function:
             replace = self.replaces(symbol, after=after, pinned=pinned, optional=optional)
             replace(lambda original: _wrap(original, wrapper))
+            return wrapper
+
+        return declare
+
+    def wraps_actor_method(self, symbol: str) -> Callable[[Function], Function]:
+        """As `wraps`, for a class that Ray may pickle, which drops a wrapt wrapper without a word.
+
+        The target's body is not pinned.
+        """
+
+        def declare(wrapper: Function) -> Function:
+            def make(original: Any) -> Any:
+                @functools.wraps(original)
+                def method(*args: Any, **kwargs: Any) -> Any:
+                    return wrapper(original, *args, **kwargs)
+
+                return method
+
+            self.replaces(symbol, pinned=False)(make)
             return wrapper
 
         return declare

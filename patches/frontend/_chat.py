@@ -1,13 +1,13 @@
 """Has stock answer a chat completion with raw text, and parses the response that it makes."""
 
-import json
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.chat_reply import ChoiceParser
+from dsv4_patch.apis.chat_stream import StreamRewriter
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply_reader import ReplyOptions
@@ -16,9 +16,6 @@ from dsv4_patch.patches.frontend._prompts import request_fields, server_defaults
 from dsv4_patch.patches.frontend._set_aside import take_back
 from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
 from dsv4_patch.patches.frontend._writer import writer_for
-
-DATA = "data: "
-compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 async def create_chat_completion(
@@ -51,7 +48,7 @@ async def create_chat_completion(
             choice.model_validate(ChoiceParser(options).whole(choice.model_dump()))
             for choice in response.choices
         ]
-        usage = _with_reasoning_tokens(response.usage.model_dump(), turn)
+        usage = _with_reasoning_tokens(turn, response.usage.model_dump())
         response.usage = response.usage.model_validate(usage)
     return response
 
@@ -59,22 +56,14 @@ async def create_chat_completion(
 async def parsed_stream(
     lines: AsyncGenerator[str, None], options: ReplyOptions, turn: Turn
 ) -> AsyncGenerator[str, None]:
-    parsers: dict[int, ChoiceParser] = defaultdict(lambda: ChoiceParser(options))
+    rewrite = StreamRewriter(options, partial(_with_reasoning_tokens, turn)).rewrite
     async with aclosing(lines):
         async for line in lines:
-            chunk = json.loads(line[len(DATA) :]) if line.startswith(DATA + "{") else {}
-            raw = chunk["choices"][0] if chunk.get("choices") else None
-            if has_usage := chunk.get("usage"):
-                chunk["usage"] = _with_reasoning_tokens(chunk["usage"], turn, raw and raw["index"])
-            for choice in parsers[raw["index"]].streamed(raw) if raw else [None]:
-                if choice == raw and not has_usage:
-                    yield line
-                else:
-                    chunk["choices"] = [choice] if choice else []
-                    yield f"{DATA}{compact_json(chunk)}\n\n"
+            for rewritten in rewrite(line):
+                yield rewritten
 
 
-def _with_reasoning_tokens(usage: Json, turn: Turn, choice: Any = None) -> Json:
+def _with_reasoning_tokens(turn: Turn, usage: Json, choice: int | None = None) -> Json:
     if not turn.splits_reasoning:
         return usage
     counted = turn.reasoning_tokens.total() if choice is None else turn.reasoning_tokens[choice]

@@ -12,12 +12,11 @@ from contextlib import aclosing
 from functools import cache
 from typing import Any
 
-from dsv4_patch.apis import Json
+from dsv4_patch.apis import DATA, Json, compact_json
 from dsv4_patch.apis.messages_reply import MessageEvents, whole_message
 from dsv4_patch.apis.messages_request import REWRITTEN, as_chat_request
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay.declaration import member
-from dsv4_patch.patches.frontend._chat import DATA, compact_json
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
 from dsv4_patch.patches.frontend._prompts import server_defaults
 from dsv4_patch.patches.frontend._set_aside import before_validation, no_messages, set_chat_aside

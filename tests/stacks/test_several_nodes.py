@@ -1,6 +1,7 @@
 """Servers of several nodes, all on loopback."""
 
 import re
+import secrets
 import time
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from support.servers import Servers
 pytestmark = pytest.mark.slow
 
 RAY = "ray==2.61.0"
-ON_RAY = (*SMALL, *V4_FLAGS, "--distributed-executor-backend", "ray")
+ON_RAY = (*SMALL, "--distributed-executor-backend", "ray")
 # Otherwise Ray binds to the machine's outward address.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -36,14 +37,15 @@ def ray_cluster(image):
             *("--num-cpus=1", '--resources={"NPU": 1}', "--object-store-memory=100000000"),
             f"--temp-dir={folder}",
         ]
-        node = {**LOOPBACK, "VLLM_ASCEND_DSV4_SKIP": "all", "PYTHONUNBUFFERED": "1"}
+        shared = {**LOOPBACK, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        node = {**shared, "VLLM_ASCEND_DSV4_SKIP": "all", "PYTHONUNBUFFERED": "1"}
         with background(image, command, log, **node) as process:
             deadline = time.monotonic() + 120
             while "Ray runtime started" not in log.read_text():
                 assert process.poll() is None, log.read_text()
                 assert time.monotonic() < deadline, log.read_text()
                 time.sleep(0.25)
-            yield {**LOOPBACK, "RAY_ADDRESS": f"127.0.0.1:{port}"}
+            yield {**shared, "RAY_ADDRESS": f"127.0.0.1:{port}"}
 
 
 @pytest.fixture(scope="module", params=[BASE_IMAGE, "vllm-0.36.0"])
@@ -56,19 +58,22 @@ def on_ray(request, tmp_path_factory):
 
 def test_a_ray_worker_reports_the_launchers_patches(on_ray):
     servers, cluster = on_ray
-    with api(servers.image, servers.v4, ON_RAY, without("responses-api") | cluster) as server:
+    with api(
+        servers.image, servers.v4, (*ON_RAY, *V4_FLAGS), without("responses-api") | cluster
+    ) as server:
         deadline = time.monotonic() + 30
         while not (said := re.search("Ray.*dsv4-patch in rank 0, (.*)", server.log.read_text())):
             assert time.monotonic() < deadline, server.log.read_text()
             time.sleep(0.25)
     states = dict(group.split(": ") for group in said[1].split("; "))
-    assert "launch-check" in states["applied"]
+    assert {"tokenizer-mode", "renderer"} & set(states["applied"].split(", "))
     assert states["off"] == "responses-api"
 
 
 @pytest.mark.parametrize("on_ray", [BASE_IMAGE], indirect=True)
 def test_as_stock_starts_it_a_ray_worker_is_unpatched_and_that_stops_the_server(on_ray):
     servers, cluster = on_ray
+    # With the V4 flags, an unpatched worker would fail sooner, on the tokenizer mode.
     log = failed_start(servers.image, servers.v4, ON_RAY, without("variables") | cluster)
     assert "dsv4-patch: rank 0 runs without the overlay, and the engine with it" in log
 

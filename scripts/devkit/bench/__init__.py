@@ -2,12 +2,13 @@
 
 import argparse
 
-from devkit.bench import drafts, parser, start_up, stream
+from devkit.bench import drafts, frontend, parser, start_up, stream
 
 BENCHMARKS = {
     "start-up": start_up.measure,
     "parser": parser.measure,
     "stream": stream.measure,
+    "frontend": frontend.measure,
     "drafts": drafts.measure,
 }
 

@@ -1,15 +1,12 @@
 """The API server's CPU time for a streamed reply, beside stock with its V3.2 parsers."""
 
-import json
-import os
-import urllib.request
 from collections.abc import Iterator
-from pathlib import Path
 
 from devkit.bench.figure import Figure
+from devkit.bench.process import cpu_seconds
 from devkit.image import temporary_image
 from devkit.models import TINY_V4, write_model
-from devkit.server import BASE_IMAGE_V4, DIRECT, OVERLAY_ON, V4_FLAGS, Server, serve
+from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, V4_FLAGS, Server, serve
 from devkit.stacks import BASE_IMAGE
 
 _WORDS = 2000
@@ -51,22 +48,4 @@ def _cpu_seconds(server: Server, reply: str, block: str) -> float:
         "chat_template_kwargs": {"thinking": True},
         "vllm_xargs": {"script": reply.format(words=" tide" * _WORDS, block=block)},
     }
-    request = urllib.request.Request(
-        f"{server.url}/v1/chat/completions",
-        json.dumps(body).encode(),
-        {"Content-Type": "application/json"},
-    )
-
-    def once() -> float:
-        before = _cpu_so_far(server)
-        with DIRECT.open(request) as response:
-            response.read()
-        return _cpu_so_far(server) - before
-
-    return min(once(), once())
-
-
-def _cpu_so_far(server: Server) -> float:
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return min(cpu_seconds(server, body) for _ in range(2))

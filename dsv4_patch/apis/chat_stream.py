@@ -1,0 +1,75 @@
+"""Rewrites the lines of a chat-completions stream that holds raw model text."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from json.encoder import encode_basestring
+
+from dsv4_patch.apis import DATA, Json, compact_json
+from dsv4_patch.apis.chat_reply import ChoiceParser
+from dsv4_patch.chat.reply import Part
+from dsv4_patch.chat.reply_reader import ReplyOptions
+
+_BEFORE_TEXT = '"delta":{"content":'
+_read_json = json.JSONDecoder().raw_decode
+
+
+class StreamRewriter:
+    """A choice's chunks mostly differ in their text alone. Once one has been read in full, the
+    others are cut open at the text, which costs a fraction of reading and writing their JSON.
+    """
+
+    def __init__(
+        self, options: ReplyOptions, amend_usage: Callable[[Json, int | None], Json]
+    ) -> None:
+        """`amend_usage` takes a chunk's usage and the choice that it is of."""
+        self._amend_usage = amend_usage
+        self._parsers: dict[int, ChoiceParser] = defaultdict(lambda: ChoiceParser(options))
+        # From what comes before the text to what comes after it, and the choice's parser.
+        self._frames: dict[str, tuple[str, ChoiceParser]] = {}
+        self._reasoning_keys = [f'"{name}":' for name in options.reasoning_fields]
+
+    def rewrite(self, line: str) -> list[str]:
+        head, _, rest = line.partition(_BEFORE_TEXT)
+        frame = self._frames.get(head)
+        if frame:
+            text, end = _read_json(rest)
+            tail, parser = frame
+            if rest[end:] == tail and text:
+                return self._reframed(head, tail, parser, text)
+        if not line.startswith(DATA + "{"):
+            return [line]
+        chunk = json.loads(line[len(DATA) :])
+        raw = chunk["choices"][0] if chunk.get("choices") else None
+        if chunk.get("usage"):
+            chunk["usage"] = self._amend_usage(chunk["usage"], raw["index"] if raw else None)
+        elif raw is None:
+            return [line]
+        elif rest and _holds_only_text(raw):
+            self._frames[head] = rest[_read_json(rest)[1] :], self._parsers[raw["index"]]
+        parts = [[each] for each in self._parsers[raw["index"]].streamed(raw)] if raw else [[]]
+        return [f"{DATA}{compact_json(chunk | {'choices': choices})}\n\n" for choices in parts]
+
+    def _reframed(self, head: str, tail: str, parser: ChoiceParser, text: str) -> list[str]:
+        reader = parser.reader
+        next_call = reader.calls_started
+        events = reader.read(text, None, None)
+        if len(events) == 1:
+            part, piece = events[0]
+            said = encode_basestring(piece)
+            if part is Part.CONTENT:
+                return [f"{head}{_BEFORE_TEXT}{said}{tail}"]
+            if part is Part.REASONING:
+                fields = f"{said},".join(self._reasoning_keys)
+                return [f'{head}"delta":{{{fields}{said}{tail}']
+            if part is Part.ARGUMENTS:
+                call = f'{{"index":{next_call - 1},"function":{{"arguments":{said}}}}}'
+                return [f'{head}"delta":{{"tool_calls":[{call}]{tail}']
+        # The tail begins with the brace that closes the delta.
+        deltas = parser.deltas(events, next_call)
+        return [f'{head}"delta":{compact_json(delta)}{tail[1:]}' for delta in deltas]
+
+
+def _holds_only_text(choice: Json) -> bool:
+    others = (value for key, value in choice.items() if key not in ("index", "delta"))
+    return choice["delta"].keys() == {"content"} and all(value is None for value in others)

@@ -1,0 +1,80 @@
+import pytest
+
+from dsv4_patch.apis.messages_request import as_chat_request
+from dsv4_patch.apis.responses_request import chat_options, join_turns, read_item
+from dsv4_patch.chat import Revision, encode, read_request
+from dsv4_patch.chat.fields import Field
+from support.cases import tool, user
+
+
+def listed(body):
+    return [each["function"]["name"] for each in body["tools"]]
+
+
+def test_tools_are_added_and_removed_by_system_messages():
+    def change(kind, **tool):
+        return {"role": "system", "content": [{"type": f"tool_{kind}", "tool": tool}]}
+
+    messages = [
+        user("q"),
+        change("addition", definition={"name": "c", "input_schema": {}}),
+        change("removal", name="a"),
+        change("removal", name="b"),
+        change("addition", name="b"),
+    ]
+    tools = [{"name": name, "input_schema": {}} for name in "ab"]
+    assert listed(as_chat_request({"messages": messages, "tools": tools})) == ["b", "c"]
+
+
+def test_a_tool_result_keeps_its_text_and_names_what_it_cannot_show():
+    parts = [
+        {"type": "text", "text": "t"},
+        {"type": "image"},
+        {"type": "tool_reference", "tool_name": "f"},
+    ]
+    blocks = [
+        {"type": "tool_result", "tool_use_id": "a", "content": parts},
+        {"type": "text", "text": "So?"},
+    ]
+    prompt = encode(read_request(as_chat_request({"messages": [user(blocks)]})), Revision.JULY)
+    assert "<tool_result>t\n\n[Unsupported image]\n\nf</tool_result>\n\nSo?<" in prompt.text
+
+
+def test_vllms_own_fields_are_passed_on():
+    own = {"cache_salt": "s", "kv_transfer_params": {"do_remote_decode": True}, "top_k": 3}
+    assert as_chat_request({"messages": [user("q")], **own}).items() >= own.items()
+
+
+def test_new_reasoning_begins_a_new_turn():
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    said = {"role": "assistant", "content": "So."}
+    turns = join_turns(read_item(Field(item)) for item in (thought, thought, said, thought, said))
+    assert [(each["reasoning"], each["content"]) for each in turns] == [
+        ("Hm.Hm.", "So."),
+        ("Hm.", "So."),
+    ]
+
+
+def test_allowed_tools_narrow_the_list():
+    choice = {
+        "type": "allowed_tools",
+        "mode": "required",
+        "tools": [{"type": "function", "name": "b"}],
+    }
+    options = chat_options({"tool_choice": choice}, [tool("a"), tool("b")])
+    assert (listed(options), options["tool_choice"]) == (["b"], "required")
+
+
+@pytest.mark.parametrize(
+    ("defaults", "body", "expected"),
+    [
+        ({"thinking": True}, {}, (True, "high")),
+        ({"thinking": True}, {"reasoning_effort": "none"}, (False, "high")),
+        ({"thinking": True}, {"chat_template_kwargs": {"enable_thinking": False}}, (False, "high")),
+        ({"thinking": False}, {"reasoning_effort": "low"}, (True, "low")),
+        ({"reasoning_effort": "max"}, {"thinking": True}, (True, "max")),
+    ],
+)
+def test_a_request_wins_over_the_servers_defaults(defaults, body, expected):
+    conversation = read_request({"messages": [user("q")], **body}, defaults)
+    assert (conversation.thinking, conversation.effort) == expected
