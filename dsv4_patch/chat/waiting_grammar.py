@@ -1,6 +1,11 @@
 """A grammar for the answer, which lets the reasoning before it say anything."""
 
+from collections.abc import Sequence
 from typing import Any
+
+
+def last_think_tag(ids: Sequence[int], tags: Sequence[int]) -> int | None:
+    return next((token for token in reversed(ids) if token in tags), None)
 
 
 class WaitingGrammar:

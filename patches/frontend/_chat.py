@@ -30,10 +30,14 @@ async def create_chat_completion(
             return serving.create_error_response(str(error))
         with turn.begun():
             return await stock(serving, request, raw_request)
+    is_vllm_0_13 = not hasattr(serving, "renderer")
+    raw = request.model_copy()
+    if turn.splits_reasoning and not request.include_reasoning and not is_vllm_0_13:
+        # They would spell the reasoning out, so newer releases withhold them.
+        raw.logprobs = raw.return_token_ids = False
     with turn.begun():
-        response = await stock(turn.without_parsers(serving), request.model_copy(), raw_request)
-    # Only vllm 0.13.0, which has no renderer, still has the older name.
-    fields = ("reasoning",) if hasattr(serving, "renderer") else ("reasoning", "reasoning_content")
+        response = await stock(turn.without_parsers(serving), raw, raw_request)
+    fields = ("reasoning", "reasoning_content") if is_vllm_0_13 else ("reasoning",)
     options = ReplyOptions(
         turn.context,
         reasoning_fields=fields if turn.splits_reasoning else (),

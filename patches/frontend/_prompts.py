@@ -42,8 +42,11 @@ async def preprocess_chat(
     writer, turn = writer_for(render.model_config), Turn.current()
     try:
         if writer is None:
+            skips_special_tokens = getattr(request, "skip_special_tokens", None)
             rendered: Preprocessed = await stock(render, request, *args, **options)
             if turn and turn.reads_reply:
+                # Stock's parser turns this off, which lets BOS into the text.
+                request.skip_special_tokens = skips_special_tokens
                 _after_another_encoder(turn, request, tokenizer, rendered, options)
             return rendered
         written = await _write(writer, render, request, args[-1], tokenizer, options)
@@ -83,7 +86,7 @@ async def _write(
     sent = {**take_back(request), **(turn.sent if turn else {})}
     body = {"messages": messages, "tools": options.get("tool_dicts")}
     body |= request_fields(request) | sent
-    if hasattr(request, "input"):
+    if _declares(request, "input"):
         body |= chat_options(body, body["tools"] or ())
         if "history" in body:
             # Stock stores this very list, for a later request's previous_response_id.
@@ -113,7 +116,7 @@ async def _write(
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)
-    if hasattr(request, "messages"):
+    if _declares(request, "messages"):
         switches = thinking_switches(prompt.reply.thinking)
         request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}
     if turn and reads_reply:
@@ -140,10 +143,15 @@ def _after_another_encoder(
 
 def _leave_raw(turn: Turn, request: Any, last_role: str | None, last_content: Any) -> None:
     """From here on, stock is to add nothing to the text of a chat reply and find no call in it."""
-    if hasattr(request, "messages"):
+    if _declares(request, "messages"):
         if request.echo and last_role == "assistant" and isinstance(last_content, str):
             turn.echo = last_content
         request.tool_choice, request.echo = "none", False
+
+
+def _declares(request: Any, field: str) -> bool:
+    """`hasattr` would also find any extra field that a client has sent."""
+    return field in type(request).model_fields
 
 
 def _as_vllm_error(error: RequestError, has_renderer: bool) -> Exception:

@@ -13,6 +13,7 @@ from vllm.reasoning import ReasoningParser
 from dsv4_patch.chat import ReplyContext, ReplyParser, protocol
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.request import read_thinking
+from dsv4_patch.chat.waiting_grammar import last_think_tag
 
 
 class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
@@ -24,8 +25,8 @@ class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
         self._close = self.vocab.get(protocol.THINK_CLOSE)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        tags = (token for token in reversed(input_ids) if token in (self._open, self._close))
-        return self._close is None or next(tags, None) == self._close
+        tags = (self._open, self._close)
+        return self._close is None or last_think_tag(input_ids, tags) == self._close
 
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
         return input_ids[input_ids.index(self._close) + 1 :] if self._close in input_ids else []

@@ -51,6 +51,12 @@ def set_chat_aside(body: Json, _: Any = None) -> None:
         body.update(messages=no_messages(), chat_template_kwargs={**options, _CARRIER: sent})
 
 
+def without_what_is_aside(options: Any) -> Any:
+    if not isinstance(options, dict):
+        return options
+    return {name: value for name, value in options.items() if not isinstance(value, _Sent)}
+
+
 def take_back(request: Any) -> Json:
     options = getattr(request, "chat_template_kwargs", None)
     if isinstance(options, dict) and isinstance(options.get(_CARRIER), _Sent):

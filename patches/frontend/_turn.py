@@ -3,16 +3,17 @@
 import copy
 import inspect
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.chat import ReplyContext
-from dsv4_patch.chat.protocol import THINK_CLOSE
+from dsv4_patch.chat.protocol import THINK_CLOSE, THINK_OPEN
+from dsv4_patch.chat.waiting_grammar import last_think_tag
 from dsv4_patch.patches.frontend._writer import writer_for
 
 _CURRENT: ContextVar["Turn | None"] = ContextVar("dsv4_turn", default=None)
@@ -30,7 +31,7 @@ class Turn:
     # The prompt step sets these.
     context: ReplyContext = field(default_factory=ReplyContext)
     echo: str = ""
-    think_close: int | None = None
+    think_tags: Sequence[int] = ()
 
     # By choice.
     reasoning_tokens: Counter[int] = field(default_factory=Counter)
@@ -60,7 +61,7 @@ class Turn:
 
     def prompt_ends(self, context: ReplyContext, tokenizer: Any) -> None:
         self.context = context
-        self.think_close = tokenizer.convert_tokens_to_ids(THINK_CLOSE)
+        self.think_tags = tokenizer.convert_tokens_to_ids([THINK_OPEN, THINK_CLOSE])
 
     def without_parsers(self, serving: Any) -> Any:
         """A copy for this request alone. vllm 0.13.0 must still see that it has a tool parser."""
@@ -82,21 +83,26 @@ class _WatchedEngine:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
-    def generate(self, *args: Any, **kwargs: Any) -> Any:
-        thinking = self._turn.context.thinking
-        if not self._turn.splits_reasoning:
-            return self._engine.generate(*args, **kwargs)
+    def generate(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
+        turn = self._turn
+        # A prefill-decode proxy resumes a reply with ids that include its beginning.
+        ids = prompt["prompt_token_ids"] if isinstance(prompt, dict) else ()
+        if turn.context.thinking and last_think_tag(ids, turn.think_tags) == turn.think_tags[1]:
+            turn.context = replace(turn.context, thinking=False)
+        thinking = turn.context.thinking
+        if not turn.splits_reasoning:
+            return self._engine.generate(prompt, *args, **kwargs)
         for_grammars = {
             "reasoning_ended": not thinking,
             "reasoning_parser_kwargs": {"chat_template_kwargs": thinking_switches(thinking)},
         }
         taken = _parameters(type(self._engine).generate)
         kwargs |= {name: value for name, value in for_grammars.items() if name in taken}
-        outputs = self._engine.generate(*args, **kwargs)
+        outputs = self._engine.generate(prompt, *args, **kwargs)
         return self._counted(outputs) if thinking else outputs
 
     async def _counted(self, outputs: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
-        close, closed = self._turn.think_close, set()
+        close, closed = self._turn.think_tags[1], set()
         async with aclosing(outputs):
             async for output in outputs:
                 for choice in output.outputs:
@@ -123,13 +129,10 @@ def _parser_names(serving: Any) -> tuple[str, str]:
     """The names of the tool and reasoning parsers' classes."""
     unified = getattr(serving, "parser_cls", None) or getattr(serving, "parser", None)
     tools, reasoning = (
-        getattr(unified, f"{kind}_cls") if unified else getattr(serving, kind, None)
+        getattr(unified, f"{kind}_cls", None) if unified else getattr(serving, kind, None)
         for kind in ("tool_parser", "reasoning_parser")
     )
-    return (
-        tools.__name__.lower() if tools else "",
-        reasoning.__name__.lower() if reasoning else "",
-    )
+    return getattr(tools, "__name__", "").lower(), getattr(reasoning, "__name__", "").lower()
 
 
 def _is_v4(name: str) -> bool:

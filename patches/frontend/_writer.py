@@ -25,8 +25,11 @@ _WRITERS: WeakValueDictionary[int, "PromptWriter"] = WeakValueDictionary()
 
 class PromptWriter:
     def __init__(self, tokenizer: Any, revision: Revision, thinks_by_default: bool = False) -> None:
+        from tokenizers import Tokenizer
+
         self.revision = revision
-        self.tokenizer = PromptTokenizer(tokenizer.backend_tokenizer)
+        # With VLLM_USE_FASTOKENS the back end is a look-alike, which has no stages to share.
+        self.tokenizer = PromptTokenizer(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()))
         self._defaults = {"thinking": thinks_by_default}
         self._model_configs: list[Any] = []
 
@@ -43,10 +46,11 @@ class PromptWriter:
         return read_request(body, self.defaults(defaults))
 
     def write(
-        self, conversation: Conversation, limit: int | None = None, salt: str | None = None
+        self, conversation: Conversation, limit: int | None = None, salt: object = None
     ) -> tuple[Prompt, list[int]]:
+        """Endpoints that do not declare `cache_salt` let any JSON through as one."""
         prompt = encode(conversation, self.revision)
-        return prompt, self.tokenizer.token_ids(prompt, limit, salt)
+        return prompt, self.tokenizer.token_ids(prompt, limit, None if salt is None else repr(salt))
 
 
 def writer_for(model_config: Any) -> PromptWriter | None:

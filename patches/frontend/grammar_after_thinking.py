@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from dsv4_patch.chat.protocol import THINK_CLOSE, THINK_OPEN
-from dsv4_patch.chat.waiting_grammar import WaitingGrammar
+from dsv4_patch.chat.waiting_grammar import WaitingGrammar, last_think_tag
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import GRAMMARS, frontend_patch
 
@@ -34,10 +34,7 @@ def wait_for_the_answer(create: Callable[..., Any], manager: Any, request: Any) 
     ):
         return grammar
     tags = manager.tokenizer.convert_tokens_to_ids([THINK_OPEN, THINK_CLOSE])
-    last_tag = next(
-        (each for each in reversed(request.prompt_token_ids or ()) if each in tags), None
-    )
-    if last_tag != tags[0] or tags[0] == tags[1]:
+    if last_think_tag(request.prompt_token_ids or (), tags) != tags[0] or tags[0] == tags[1]:
         return grammar
     request.structured_output_request.reasoning_ended = True
     return _as_vllms_grammar()(grammar, think_close=tags[1])

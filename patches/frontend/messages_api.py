@@ -84,8 +84,7 @@ async def count_our_prompt(
     def count() -> int:
         conversation = writer.read(as_chat_request(sent), server_defaults(serving))
         limit = getattr(serving, "max_tokenize_tokens", None)
-        salt = sent.get("cache_salt")
-        return len(writer.write(conversation, limit, salt and str(salt))[1])
+        return len(writer.write(conversation, limit, sent.get("cache_salt"))[1])
 
     try:
         tokens = await asyncio.to_thread(count)

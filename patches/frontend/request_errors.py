@@ -17,6 +17,7 @@ from dsv4_patch.patches.frontend._declaration import (
     frontend_patch,
 )
 from dsv4_patch.patches.frontend._sampling_check import GRAMMAR_FIELDS, check_sampling
+from dsv4_patch.patches.frontend._set_aside import without_what_is_aside
 from dsv4_patch.patches.frontend._writer import writer_for
 
 patch = frontend_patch(
@@ -69,7 +70,7 @@ def _plain(value: Any) -> Any:
         return {field.alias or name: _plain(vars(value)[name]) for name, field in fields.items()}
     if isinstance(value, list) and value and not isinstance(value[0], Mapping | list):
         return [_plain(item) for item in value]
-    return vars(value) if is_dataclass(value) else value
+    return vars(value) if is_dataclass(value) else without_what_is_aside(value)
 
 
 @patch.wraps(f"{INPUT_PROCESSOR}._validate_structured_output", pinned=False, optional=True)

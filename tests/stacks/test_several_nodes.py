@@ -66,7 +66,7 @@ def test_a_ray_worker_reports_the_launchers_patches(on_ray):
             assert time.monotonic() < deadline, server.log.read_text()
             time.sleep(0.25)
     states = dict(group.split(": ") for group in said[1].split("; "))
-    assert {"tokenizer-mode", "renderer"} & set(states["applied"].split(", "))
+    assert {"compile-cache", "renderer"} & set(states["applied"].split(", "))
     assert states["off"] == "responses-api"
 
 

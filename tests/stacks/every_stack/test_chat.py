@@ -196,3 +196,30 @@ def test_a_next_turn_and_a_salt_change_no_id(production):
 def test_smoke_passes(stack, production):
     table = execute(stack.image, stack.image.command, "smoke", production.url).stdout
     assert table.count(" pass ") == 9
+
+
+def test_hidden_reasoning_does_not_show_in_the_token_ids(stack, production):
+    if stack.is_base_image:
+        pytest.skip("vllm 0.13.0 shows them")
+    reply = production.ask("Hm.</think>So", include_reasoning=False, return_token_ids=True, **THINK)
+    assert reply.json()["choices"][0]["token_ids"] is None
+
+
+def test_fields_of_other_apis_change_nothing(production):
+    strays = {"input": "x", "history": [1], "reasoning": {"effort": "max"}, "text": 7}
+    assert production.prompt_ids(**strays) == production.prompt_ids()
+    body = {"messages": [user("Hello")], "cache_salt": ["not", "a", "string"], "thinking": False}
+    assert production.post("/tokenize", body).json()["tokens"] == production.prompt_ids()
+
+
+def test_a_reply_that_a_proxy_resumes_after_its_reasoning_is_content(stack, production):
+    if stack.name != "0.26.0rc1":
+        pytest.skip("only this release has the recompute proxy")
+    so_far = production.post("/tokenize", {"prompt": "<think>Hm.</think>High"}).json()["tokens"]
+    turn = production.turn(
+        " tide",
+        kv_transfer_params={"_vllm_ascend_recompute_token_ids": so_far},
+        stream=True,
+        **THINK,
+    )
+    assert turn == Turn(content=" tide", finish="stop")
