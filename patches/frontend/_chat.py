@@ -12,7 +12,7 @@ from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply_reader import ReplyOptions
 from dsv4_patch.chat.request import read_thinking
-from dsv4_patch.patches.frontend._prompts import request_fields, server_defaults
+from dsv4_patch.patches.frontend._request_body import request_fields, server_defaults
 from dsv4_patch.patches.frontend._set_aside import take_back
 from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
 from dsv4_patch.patches.frontend._writer import writer_for

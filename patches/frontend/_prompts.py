@@ -1,25 +1,20 @@
 """vllm's prompt step, through which every API's messages go."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.responses_request import chat_options
 from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.chat.request import read_tools
 from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
-from dsv4_patch.patches.frontend._set_aside import take_back
+from dsv4_patch.patches.frontend._request_body import chat_body, declares, server_defaults
 from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
-_FIELDS = {
-    *("tool_choice", "reasoning_effort", "thinking", "response_format", "chat_template_kwargs"),
-    *("add_generation_prompt", "continue_final_message", "reasoning", "text"),
-}
 _PARSERS = ("parser", "tool_parser", "reasoning_parser")
 Preprocessed = tuple[Any, list[Any]]
 
@@ -66,34 +61,14 @@ async def preprocess_chat(
     return list(written), [engine_prompt]
 
 
-def server_defaults(serving: Any) -> Mapping[str, Any]:
-    """What `--default-chat-template-kwargs` has set."""
-    render = getattr(serving, "online_renderer", getattr(serving, "openai_serving_render", serving))
-    config = getattr(render, "chat_template_config", render)
-    return getattr(config, "default_chat_template_kwargs", None) or {}
-
-
-def request_fields(request: Any) -> Json:
-    fields: Json = request.model_dump(include=_FIELDS, by_alias=True, exclude_unset=True)
-    return fields
-
-
 async def _write(
     writer: PromptWriter, render: Any, request: Any, messages: Any, tokenizer: Any, options: Json
 ) -> Written:
     turn = Turn.current()
     reads_reply = turn is not None and turn.reads_reply
-    sent = {**take_back(request), **(turn.sent if turn else {})}
-    body = {"messages": messages, "tools": options.get("tool_dicts")}
-    body |= request_fields(request) | sent
-    if _declares(request, "input"):
-        body |= chat_options(body, body["tools"] or ())
-        if "history" in body:
-            # Stock stores this very list, for a later request's previous_response_id.
-            messages[:] = body["history"]
-    renames = getattr(getattr(render, "chat_template_config", None), "reasoning_effort_map", None)
-    if renames and isinstance(effort := body.get("reasoning_effort"), str):
-        body["reasoning_effort"] = renames.get(effort, effort)
+    body = chat_body(
+        render, request, messages, options.get("tool_dicts"), turn.sent if turn else {}
+    )
     if not reads_reply and body.get("tool_choice") != "none":
         # Whoever reads the reply forces a call in its own way.
         body.pop("tool_choice", None)
@@ -116,7 +91,7 @@ async def _write(
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)
-    if _declares(request, "messages"):
+    if declares(request, "messages"):
         switches = thinking_switches(prompt.reply.thinking)
         request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}
     if turn and reads_reply:
@@ -143,15 +118,10 @@ def _after_another_encoder(
 
 def _leave_raw(turn: Turn, request: Any, last_role: str | None, last_content: Any) -> None:
     """From here on, stock is to add nothing to the text of a chat reply and find no call in it."""
-    if _declares(request, "messages"):
+    if declares(request, "messages"):
         if request.echo and last_role == "assistant" and isinstance(last_content, str):
             turn.echo = last_content
         request.tool_choice, request.echo = "none", False
-
-
-def _declares(request: Any, field: str) -> bool:
-    """`hasattr` would also find any extra field that a client has sent."""
-    return field in type(request).model_fields
 
 
 def _as_vllm_error(error: RequestError, has_renderer: bool) -> Exception:

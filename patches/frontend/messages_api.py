@@ -18,7 +18,7 @@ from dsv4_patch.apis.messages_request import REWRITTEN, as_chat_request
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
-from dsv4_patch.patches.frontend._prompts import server_defaults
+from dsv4_patch.patches.frontend._request_body import server_defaults
 from dsv4_patch.patches.frontend._set_aside import before_validation, no_messages, set_chat_aside
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -60,7 +60,7 @@ async def through_chat(
     try:
         chat_request = _chat_request(serving, request, sent)
         response = await chat.create_chat_completion(chat_request, raw_request)
-    except ValueError as error:
+    except _client_errors() as error:
         # Older routers would make it a 500.
         return serving.create_error_response(str(error))
     if hasattr(response, "__aiter__"):
@@ -93,6 +93,11 @@ async def count_our_prompt(
     return sys.modules[_PROTOCOL].AnthropicCountTokensResponse(
         input_tokens=tokens, context_management={"original_input_tokens": tokens}
     )
+
+
+def _client_errors() -> tuple[type[Exception], ...]:
+    own = getattr(sys.modules.get("vllm.exceptions"), "VLLMValidationError", ValueError)
+    return ValueError, own
 
 
 def _sent(raw_request: Any) -> Json | None:

@@ -23,7 +23,7 @@ class Servers(ExitStack):
 
     @property
     def has_call_grammar(self):
-        return self.since(26)
+        return self.since(24)
 
     @cached_property
     def image(self):

@@ -13,6 +13,9 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, PyPISimple
 
 from devkit.cache import CACHE, cached, step
 
+# It names the vllm that a vllm-ascend is for.
+_DOCKERFILE = "Dockerfile"
+
 
 class CouldNotCheck(Exception):
     pass
@@ -43,11 +46,11 @@ def package_folder(project: str, version: Version) -> Path:
             _index().download_package(file, archive, verify=bool(file.digests), timeout=120)
             read = _sdist_files if file.package_type == "sdist" else _wheel_files
             for path, content in read(archive):
-                if path.parts[0] == package and ".." not in path.parts:
+                if path.parts[0] in (package, _DOCKERFILE) and ".." not in path.parts:
                     (destination / path).parent.mkdir(parents=True, exist_ok=True)
                     (destination / path).write_bytes(content)
 
-    return cached(folder, "python files", fetch) / package
+    return cached(folder, f"Python files and {_DOCKERFILE}", fetch) / package
 
 
 def _index() -> PyPISimple:
@@ -57,7 +60,8 @@ def _index() -> PyPISimple:
 def _sdist_files(archive: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
     with tarfile.open(archive) as tar:
         for entry in tar:
-            if entry.isfile() and entry.name.endswith(".py") and (file := tar.extractfile(entry)):
+            is_wanted = entry.name.endswith((".py", f"/{_DOCKERFILE}"))
+            if entry.isfile() and is_wanted and (file := tar.extractfile(entry)):
                 yield PurePosixPath(entry.name.partition("/")[2]), file.read()
 
 

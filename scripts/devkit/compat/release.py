@@ -96,15 +96,18 @@ def _package_in(folder: Path, package: str) -> Path | None:
 
 
 def _partner(ascend: Source | None) -> Source:
-    """vllm-ascend takes its vllm's number. A checkout's Dockerfile names one."""
+    """The Dockerfile decides, since vllm-ascend 0.21.0rc1 does not import with vllm 0.21.0."""
     if isinstance(ascend, Version):
-        return Version(ascend.base_version)
+        found = _dockerfiles_vllm(package_folder("vllm-ascend", ascend))
+        return found or Version(ascend.base_version)
     if ascend:
         beside = _package_in(ascend.parent, "vllm") or _package_in(ascend.parents[1], "vllm")
-        if beside:
-            return beside
-        dockerfile = ascend.parent / "Dockerfile"
-        tag = dockerfile.is_file() and re.search(r"VLLM_TAG=v(\S+)", dockerfile.read_text())
-        if tag:
-            return _source(tag[1], "vllm")
+        if found := beside or _dockerfiles_vllm(ascend):
+            return found
     raise CouldNotCheck(f"nothing says which vllm {ascend} is for: name it with --vllm")
+
+
+def _dockerfiles_vllm(package: Path) -> Source | None:
+    dockerfile = package.parent / "Dockerfile"
+    tag = re.search(r"VLLM_TAG=v(\S+)", dockerfile.read_text()) if dockerfile.is_file() else None
+    return _source(tag[1], "vllm") if tag else None

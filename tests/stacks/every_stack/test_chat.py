@@ -23,7 +23,7 @@ def test_the_engine_gets_a_v4_prompt_with_one_bos(production):
 
 def test_with_no_switch_thinking_is_as_the_release_has_it(stack, production):
     reply = production.post(CHAT, {"messages": [user("17 + 25")]}).json()["choices"][0]["message"]
-    assert (reply["reasoning"], reply["content"]) == (THOUGHT if stack.since(26) else None, "42")
+    assert (reply["reasoning"], reply["content"]) == (THOUGHT if stack.since(25) else None, "42")
 
 
 def test_typed_markers_stay_plain_tokens_which_on_stock_they_do_not(production, stock):
