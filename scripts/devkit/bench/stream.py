@@ -9,7 +9,9 @@ from devkit.models import TINY_V4, write_model
 from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, V4_FLAGS, Server, serve
 from devkit.stacks import BASE_IMAGE
 
-_WORDS = 2000
+_WORDS = 500
+# One run can be a third off, so the servers take turns and the sums are compared.
+_ROUNDS = 8
 _TOOLS = [{"type": "function", "function": {"name": "write", "parameters": {"type": "object"}}}]
 _REPLIES = {
     "reasoning and an answer": "{words}</think>{words}",
@@ -34,9 +36,11 @@ def measure() -> Iterator[Figure]:
             serve(image, model, (*small, *V4_FLAGS), **BASE_IMAGE_V4, **OVERLAY_ON) as patched,
         ):
             for name, reply in _REPLIES.items():
-                theirs = _cpu_seconds(stock, reply, block="function_calls")
-                ours = _cpu_seconds(patched, reply, block="tool_calls")
-                basis = f"{ours:.2f} s against {theirs:.2f} s for {2 * _WORDS} tokens"
+                theirs = ours = 0.0
+                for _ in range(_ROUNDS):
+                    theirs += _cpu_seconds(stock, reply, block="function_calls")
+                    ours += _cpu_seconds(patched, reply, block="tool_calls")
+                basis = f"{ours:.2f} s against {theirs:.2f} s for {2 * _WORDS * _ROUNDS} tokens"
                 yield Figure(f"API server CPU, streaming {name}", ours / theirs, "x", 1.25, basis)
 
 
@@ -48,4 +52,4 @@ def _cpu_seconds(server: Server, reply: str, block: str) -> float:
         "chat_template_kwargs": {"thinking": True},
         "vllm_xargs": {"script": reply.format(words=" tide" * _WORDS, block=block)},
     }
-    return min(cpu_seconds(server, body) for _ in range(2))
+    return cpu_seconds(server, body)
