@@ -9,13 +9,16 @@ from dsv4_patch.chat import Revision
 from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.overlay.launch import logger
 from dsv4_patch.patches.frontend._prompts import Written
-from dsv4_patch.patches.frontend._writer import PromptWriter, served_revision
+from dsv4_patch.patches.frontend._writer import PromptWriter, served_revision, writer_for
 
 
 class V4Renderer(DeepseekV4Renderer):  # type: ignore[misc]
     def __init__(self, config: Any, tokenizer: Any) -> None:
         super().__init__(config, tokenizer)
-        self._writer = None if tokenizer is None else _writer(config.model_config, tokenizer)
+        # Renderers of one engine share a writer, which lasts as long as any of them.
+        self._writer = writer_for(config.model_config)
+        if self._writer is None and tokenizer is not None:
+            self._writer = _writer(config.model_config, tokenizer)
 
     def render_messages(self, messages: Any, params: Any) -> Any:
         if self._writer is None:

@@ -10,7 +10,7 @@ _STACKS = [
 ]
 
 
-@pytest.fixture(scope="session", params=_STACKS)
+@pytest.fixture(scope="package", params=_STACKS)
 def stack(request, base_image, tmp_path_factory):
     if request.param == BASE_IMAGE:
         yield base_image

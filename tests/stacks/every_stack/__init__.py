@@ -1,0 +1,1 @@
+"""A package, so that the last stack's servers stop before other tests need the memory."""
