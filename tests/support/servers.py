@@ -29,6 +29,9 @@ class Servers(ExitStack):
     def image(self):
         image = Image.create(self.name, self._folder / "image")
         image.install_overlay()
+        # Collecting less often takes a sixth off importing vllm, which is most of the tests' time.
+        (site_packages,) = image.folder.glob("lib/*/site-packages")
+        (site_packages / "lazy_collector.pth").write_text("import gc; gc.set_threshold(200_000)")
         return image
 
     @cached_property
