@@ -43,7 +43,7 @@ class PromptTokenizer:
         for stage in ("normalizer", "pre_tokenizer"):
             if getattr(tokenizer, stage) is not None:
                 setattr(self._plain, stage, getattr(tokenizer, stage))
-        self.marker_ids: dict[str, list[int]] = {
+        self._marker_ids: dict[str, list[int]] = {
             marker: tokenizer.encode(marker, add_special_tokens=False).ids for marker in MARKERS
         }
 
@@ -61,7 +61,7 @@ class PromptTokenizer:
         known |= tokenised
         ids: list[int] = []
         for piece in prompt.pieces:
-            ids += self.marker_ids[piece] if isinstance(piece, Marker) else known[piece]
+            ids += self._marker_ids[piece] if isinstance(piece, Marker) else known[piece]
         return ids
 
     def _encode(self, texts: list[str]) -> list[Ids]:

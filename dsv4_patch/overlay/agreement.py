@@ -23,7 +23,7 @@ def source_digest() -> str:
 
 
 def patch_set(overlay: Overlay) -> str:
-    """Those that apply as their targets are imported, which differs from process to process."""
+    """Those that fit, and not those applied so far, as processes import different targets."""
     names = (patch.name for patch in overlay.patches if overlay.fits(patch))
     return " ".join((source_digest(), *names))
 

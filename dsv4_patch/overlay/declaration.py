@@ -102,9 +102,9 @@ class Patch:
         """Upstream code that the patch relies on. It must match the lock, as its targets must."""
         self.pinned += (Seam.parse(symbol, optional) for symbol in symbols)
 
-    def uses(self, symbol: str, *parameters: str, optional: bool = False) -> None:
+    def uses(self, symbol: str, *parameters: str) -> None:
         """An interface that must exist and take these parameters. Its body may change."""
-        self.interfaces[Seam.parse(symbol, optional)] = parameters
+        self.interfaces[Seam.parse(symbol)] = parameters
 
     def replaces(
         self, symbol: str, *, after: str | None = None, pinned: bool = True, optional: bool = False

@@ -14,7 +14,7 @@ from dsv4_patch.chat.reply_reader import ReplyOptions
 from dsv4_patch.chat.request import read_thinking
 from dsv4_patch.patches.frontend._request_body import request_fields, server_defaults
 from dsv4_patch.patches.frontend._set_aside import take_back
-from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
+from dsv4_patch.patches.frontend._turn import Turn, set_thinking
 from dsv4_patch.patches.frontend._writer import writer_for
 
 
@@ -81,5 +81,4 @@ def _tell_stocks_parsers(serving: Any, request: Any, turn: Turn) -> None:
     if writer := writer_for(serving.model_config):
         body = Field(request_fields(request) | turn.sent)
         thinking, _ = read_thinking(body, writer.defaults(server_defaults(serving)))
-        switches = thinking_switches(thinking)
-        request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}
+        set_thinking(request, thinking)

@@ -12,7 +12,7 @@ from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.chat.request import read_tools
 from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
 from dsv4_patch.patches.frontend._request_body import chat_body, declares, server_defaults
-from dsv4_patch.patches.frontend._turn import Turn, thinking_switches
+from dsv4_patch.patches.frontend._turn import Turn, set_thinking
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
 _PARSERS = ("parser", "tool_parser", "reasoning_parser")
@@ -92,8 +92,7 @@ async def _write(
 
     conversation, prompt, ids = await asyncio.to_thread(write)
     if declares(request, "messages"):
-        switches = thinking_switches(prompt.reply.thinking)
-        request.chat_template_kwargs = {**(request.chat_template_kwargs or {}), **switches}
+        set_thinking(request, prompt.reply.thinking)
     if turn and reads_reply:
         last = conversation.messages[-1]
         _leave_raw(turn, request, last.role, last.content)

@@ -34,6 +34,15 @@ def before_validation(paths: Collection[str], edit: Callable[[Json, Any], None])
     return replace
 
 
+def keep_body(body: Json, raw_request: Any) -> None:
+    raw_request.state.dsv4_sent = dict(body)
+
+
+def kept_body(raw_request: Any) -> Json | None:
+    """None if nothing was set aside, so that the request is stock's to serve."""
+    return getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
+
+
 def no_messages() -> list[Json]:
     return [{"role": "user", "content": ""}]
 

@@ -94,7 +94,7 @@ class _WatchedEngine:
             return self._engine.generate(prompt, *args, **kwargs)
         for_grammars = {
             "reasoning_ended": not thinking,
-            "reasoning_parser_kwargs": {"chat_template_kwargs": thinking_switches(thinking)},
+            "reasoning_parser_kwargs": {"chat_template_kwargs": _thinking_switches(thinking)},
         }
         taken = _parameters(type(self._engine).generate)
         kwargs |= {name: value for name, value in for_grammars.items() if name in taken}
@@ -115,7 +115,12 @@ class _WatchedEngine:
                 yield output
 
 
-def thinking_switches(thinking: bool) -> Json:
+def set_thinking(request: Any, thinking: bool) -> None:
+    options = request.chat_template_kwargs or {}
+    request.chat_template_kwargs = {**options, **_thinking_switches(thinking)}
+
+
+def _thinking_switches(thinking: bool) -> Json:
     """This is all that one of vllm's parsers is told about the prompt."""
     return {"thinking": thinking, "enable_thinking": thinking}
 

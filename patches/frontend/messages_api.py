@@ -18,8 +18,14 @@ from dsv4_patch.apis.messages_request import REWRITTEN, as_chat_request
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
-from dsv4_patch.patches.frontend._request_body import server_defaults
-from dsv4_patch.patches.frontend._set_aside import before_validation, no_messages, set_chat_aside
+from dsv4_patch.patches.frontend._request_body import declares, server_defaults
+from dsv4_patch.patches.frontend._set_aside import (
+    before_validation,
+    keep_body,
+    kept_body,
+    no_messages,
+    set_chat_aside,
+)
 from dsv4_patch.patches.frontend._writer import writer_for
 
 patch = frontend_patch(
@@ -38,7 +44,7 @@ patch.uses(f"{_PROTOCOL}:AnthropicMessagesResponse")
 
 
 def _set_aside(body: Json, raw_request: Any) -> None:
-    raw_request.state.dsv4_sent = dict(body)
+    keep_body(body, raw_request)
     for name in REWRITTEN:
         body.pop(name, None)
     body["messages"] = no_messages()
@@ -53,7 +59,7 @@ patch.replaces(BEFORE_VALIDATION, pinned=False)(
 async def through_chat(
     stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
 ) -> Any:
-    sent = _sent(raw_request)
+    sent = kept_body(raw_request)
     if sent is None:
         return await stock(serving, request, raw_request)
     chat = raw_request.app.state.openai_serving_chat
@@ -74,7 +80,7 @@ async def through_chat(
 async def count_our_prompt(
     stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
 ) -> Any:
-    sent, writer = _sent(raw_request), writer_for(serving.model_config)
+    sent, writer = kept_body(raw_request), writer_for(serving.model_config)
     if sent is None or writer is None:
         return await stock(serving, request, raw_request)
     error = await serving._check_model(request)
@@ -100,15 +106,11 @@ def _client_errors() -> tuple[type[Exception], ...]:
     return ValueError, own
 
 
-def _sent(raw_request: Any) -> Json | None:
-    return getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
-
-
 def _chat_request(serving: Any, request: Any, sent: Json) -> Any:
     request_class = sys.modules[type(serving).__module__].ChatCompletionRequest
     body = as_chat_request(sent)
     # A release that reads `thinking` can also hold the model to its budget.
-    if "thinking" in type(request).model_fields and body.get("thinking"):
+    if declares(request, "thinking") and body.get("thinking"):
         body["thinking_token_budget"] = sent["thinking"].get("budget_tokens")
     set_chat_aside(body)
     known = request_class.model_fields

@@ -11,7 +11,7 @@ from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
-from dsv4_patch.patches.frontend._set_aside import before_validation
+from dsv4_patch.patches.frontend._set_aside import before_validation, keep_body, kept_body
 
 patch = frontend_patch(
     "responses-api",
@@ -42,7 +42,7 @@ patch.uses(
 
 def _set_aside(body: Json, raw_request: Any) -> None:
     """Items of the kinds that only stock knows stay, since they can add tools."""
-    raw_request.state.dsv4_sent = dict(body)
+    keep_body(body, raw_request)
     body.pop("thinking", None)
     if isinstance(body.get("input"), list):
         body["input"] = [item for item in body["input"] if not _is_ours(item)] or ""
@@ -66,7 +66,7 @@ patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(("/v1/response
 async def with_our_items(
     stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
 ) -> Any:
-    sent = getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
+    sent = kept_body(raw_request)
     if sent is None:
         return await stock(serving, request, raw_request)
     from dsv4_patch.patches.frontend._responses import create_response
