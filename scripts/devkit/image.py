@@ -2,11 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Protocol
 
 from devkit.cache import CACHE, REPO, run
 from devkit.stacks import stack_prefix
@@ -23,6 +25,14 @@ _LOCAL_ONLY = {
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # The caller's own vllm settings must not leak in; without bytecode each start takes a minute more.
 _NOT_INHERITED = ("VLLM_", "USE_MULTI_BLOCK_POOL", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+
+
+class Process(Protocol):
+    @property
+    def pid(self) -> int: ...
+    def poll(self) -> int | None: ...
+    def terminate(self) -> None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,19 @@ class Image:
 
     def install_overlay(self) -> None:
         run(self.python, "-m", "pip", "install", copy_checkout(self.folder / "checkout"))
+
+    def start(self, command: Sequence[str | Path], log: Path, **variables: str) -> Process:
+        """In a process group of its own."""
+        with log.open("wb") as output:
+            return subprocess.Popen(
+                command,
+                env=self.environment(**variables),
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
 
     def environment(self, **variables: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from devkit.image import Image
-from devkit.stacks import STACKS
+from devkit.image import Image, Process
+from devkit.stacks import RECIPES
 
 OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
 # It saves importing everything again, but would hide a hook that fails in a spawned process.
@@ -46,7 +46,7 @@ class ServerExited(Exception):
 class Server:
     url: str
     log: Path
-    process: "subprocess.Popen[bytes]"
+    process: Process
 
 
 @contextmanager
@@ -70,18 +70,9 @@ def serve(
 @contextmanager
 def background(
     image: Image, command: Sequence[str | Path], log: Path, **variables: str
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator[Process]:
     """Afterwards it is ended, with all that it started."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command,
-            env=image.environment(**variables),
-            cwd=image.folder,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+    process = image.start(command, log, **variables)
     try:
         yield process
     finally:
@@ -95,12 +86,16 @@ def background(
 
 def production_flags(stack: str) -> list[str]:
     """vllm alone knows no Ascend quantisation."""
-    unknown = () if STACKS[stack].vllm_ascend else ("--quantization", "ascend")
+    unknown = () if RECIPES[stack].vllm_ascend else ("--quantization", "ascend")
     return [flag for flag in PRODUCTION_FLAGS if flag not in unknown]
 
 
 def mtp(drafts: int) -> tuple[str, str]:
     return "--speculative-config", f'{{"num_speculative_tokens": {drafts}, "method": "mtp"}}'
+
+
+def dspark(drafts: int) -> tuple[str, str]:
+    return "--speculative-config", f'{{"num_speculative_tokens": {drafts}, "method": "dspark"}}'
 
 
 def free_port() -> int:

@@ -32,6 +32,18 @@ STACKS = {
     "0.35.0rc1": Stack("0.35.0", "0.35.0rc1", "2.13.0", ("transformers==5.19.0",)),
     "vllm-0.36.0": Stack("0.36.0", None, "2.13.0", ()),
 }
+# The releases between those. Their model and cache tests run on request, as evidence for the lock.
+ON_REQUEST = {
+    "0.21.0rc1": Stack("0.22.1", "0.21.0rc1", "2.10.0", STACKS["0.23.0"].pins),
+    "0.22.1rc1": Stack("0.22.1", "0.22.1rc1", "2.10.0", STACKS["0.23.0"].pins),
+    "0.23.0rc1": Stack("0.23.0", "0.23.0rc1", "2.10.0", STACKS["0.23.0"].pins),
+    "0.24.0rc1": Stack("0.24.0", "0.24.0rc1", "2.10.0", ("transformers==5.13.0",)),
+    **{
+        f"{vllm}rc1": Stack(vllm, f"{vllm}rc1", "2.10.0", STACKS["0.26.0rc1"].pins)
+        for vllm in ("0.25.1", "0.27.1", "0.28.0", "0.29.0")
+    },
+}
+RECIPES = STACKS | ON_REQUEST
 
 _ORACLE = "transformers==5.14.1"
 _BUILD_TOOLS = ("setuptools<81", "setuptools-scm", "setuptools-rust", "wheel", "jinja2")
@@ -48,7 +60,7 @@ _COMPILE_NOTHING = {
 
 def stack_prefix(name: str) -> Path:
     """Build the stack if need be. It holds the torch_npu stand-in, but not the overlay."""
-    stack = STACKS[name]
+    stack = RECIPES[name]
     recipe = digest(stack, RESOLVE_AS_OF, _BUILD_TOOLS, _ASCEND_REQUIREMENTS, getsource(_build))
     prefix = cached(CACHE / "stacks" / name, recipe, lambda folder: _build(stack, folder))
     _install_twin(prefix)

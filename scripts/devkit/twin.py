@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from tempfile import mkdtemp
@@ -55,6 +55,15 @@ class Run:
     drafted: int
     accepted: int
     preempted: int
+
+    def only(self, index: int) -> "Run":
+        """For judging one request alone."""
+        folder = Path(mkdtemp(prefix="run-", dir=self.folder.parent))
+        for rank in self.folder.glob("*.pt"):
+            (folder / rank.name).symlink_to(rank)
+        requests = list(json.loads((self.folder / "tokens.json").read_bytes()).items())
+        (folder / "tokens.json").write_text(json.dumps(dict([requests[index]])))
+        return replace(self, folder=folder, tokens=[self.tokens[index]])
 
     @property
     def steps(self) -> list[list[list[int]]]:
@@ -113,7 +122,7 @@ def serve_on_twin(
     image: Image, checkpoint: Path, flags: Sequence[str], **variables: str
 ) -> Iterator[Twin]:
     dtype = ("--dtype", "float32") if FP32.items() <= variables.items() else ()
-    variables |= {"VLLM_SERVER_DEV_MODE": "1"}
+    variables |= {"VLLM_SERVER_DEV_MODE": "1", "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION": "1"}
     with serve(
         image, checkpoint, (*_CACHE_SHARE, *flags, *dtype), worker=_REAL_WORKER, **variables
     ) as server:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from devkit.bench import drafts, frontend, parser, start_up, stream
+from devkit.bench import drafts, frontend, parser, soak, start_up, stream
 
 BENCHMARKS = {
     "start-up": start_up.measure,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "stream": stream.measure,
     "frontend": frontend.measure,
     "drafts": drafts.measure,
+    "soak": soak.measure,
 }
 
 

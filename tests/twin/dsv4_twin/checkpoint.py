@@ -65,6 +65,16 @@ CONFIG = {
 }
 # The same values under rc3's own names, without which stock builds a model of Flash's sizes.
 RC3_KEYS = {"n_hash_layers": 2, "n_activated_experts": 2, "moe_inter_dim": 64}
+DSPARK = {
+    "dspark_block_size": 5,
+    "dspark_noise_token_id": 500,
+    "dspark_target_layer_ids": [2, 3, 4],
+    "dspark_markov_rank": 512,
+    "compress_ratios": [0, 0, 4, 128, 4, 0, 0, 0],
+}
+DSPARK_STAGES = 3
+# After 0.13.0rc3 the rope tables have a row for each position that YaRN reaches: 1 GiB for Flash.
+SHORT_YARN = {"rope_scaling": CONFIG["rope_scaling"] | {"original_max_position_embeddings": 1024}}
 # What ModelSlim's V4 recipe quantises. The router gate is not among them.
 W8A8 = re.compile(r".*\.(attn\.(wq_a|wq_b|wkv|indexer\.wq_b)|w[123])\.weight")
 # Quiet sublayers leave the next token mostly to the current one, so that drafts are often right.
@@ -86,8 +96,27 @@ class _Writer:
         self._mixer("hc_head", config["hc_mult"], scales=1)
         for index, ratio in enumerate(config["compress_ratios"][: config["num_hidden_layers"]]):
             self._block(f"layers.{index}", ratio, is_hashed=index < config["num_hash_layers"])
-        self._draft_head()
+        if "dspark_block_size" in config:
+            self._dspark()
+        else:
+            self._draft_head()
         return self.tensors
+
+    def _dspark(self):
+        config, last = self._config, f"mtp.{DSPARK_STAGES - 1}"
+        for stage in range(DSPARK_STAGES):
+            self._block(f"mtp.{stage}", ratio=0, is_hashed=False)
+        read = self._hidden * len(config["dspark_target_layer_ids"])
+        self._linear("mtp.0.main_proj", self._hidden, read)
+        self._norm("mtp.0.main_norm", self._hidden)
+        self._norm(f"{last}.norm", self._hidden)
+        self._mixer(f"{last}.hc_head", config["hc_mult"], scales=1)
+        self._linear(f"{last}.confidence_head.proj", 1, self._hidden + config["dspark_markov_rank"])
+        # The Markov head holds what the target makes of the last token alone, so it is often right.
+        head, embed, norm = (self.tensors[f"{name}.weight"] for name in ("head", "embed", "norm"))
+        self.tensors[f"{last}.norm.weight"] *= 0.2
+        self.tensors[f"{last}.markov_head.markov_w1.weight"] = torch.eye(len(embed))
+        self.tensors[f"{last}.markov_head.markov_w2.weight"] = head @ (embed * norm).T
 
     def _draft_head(self):
         self._block("mtp.0", ratio=0, is_hashed=False)
@@ -183,7 +212,7 @@ def _as_modelslim(tensors):
     }
 
 
-def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False):
+def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False, drafter_first=False):
     folder.mkdir(parents=True, exist_ok=True)
     # Rounded to bf16, so that both precisions load the same model.
     tensors = {
@@ -197,6 +226,9 @@ def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False):
         tensors, description = _as_modelslim(tensors)
         description["optional"] = optional
         (folder / "quant_model_description.json").write_text(json.dumps(description, indent=2))
+    if drafter_first:
+        drafter = {name: tensors.pop(name) for name in list(tensors) if name.startswith("mtp.")}
+        save_file(drafter, folder / "drafter.safetensors")
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
@@ -207,8 +239,15 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--w8a8", action="store_true", help="in ModelSlim's format")
     parser.add_argument("--quarot", action="store_true")
+    parser.add_argument("--dspark", action="store_true", help="in place of the MTP head")
+    parser.add_argument("--drafter-first", action="store_true", help="in a shard of its own")
+    parser.add_argument("--short-yarn", action="store_true", help="for quicker starts")
     parser.add_argument("--official-keys-only", action="store_true")
     parser.add_argument("--config", type=json.loads, default={}, help="JSON of keys to change")
     given = parser.parse_args()
-    chosen = CONFIG | ({} if given.official_keys_only else RC3_KEYS) | given.config
-    write_checkpoint(given.folder, chosen, given.seed, given.w8a8, given.quarot)
+    chosen = CONFIG | ({} if given.official_keys_only else RC3_KEYS)
+    chosen |= (DSPARK if given.dspark else {}) | (SHORT_YARN if given.short_yarn else {})
+    chosen |= given.config
+    write_checkpoint(
+        given.folder, chosen, given.seed, given.w8a8, given.quarot, given.drafter_first
+    )

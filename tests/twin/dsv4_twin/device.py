@@ -1,9 +1,8 @@
 """Makes this process's CPU stand for an NPU. It begins when a worker selects its device."""
 
-import re
+import sys
 from functools import cache, wraps
 from importlib import import_module
-from importlib.metadata import version
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -23,6 +22,8 @@ class OnTheCpu(TorchFunctionMode):
             args = tuple(_cpu_for_npu(each) for each in args)
         elif func is torch.Tensor.pin_memory:
             return args[0]
+        elif func is torch.mm and "out_dtype" in kwargs:
+            return func(*(each.to(kwargs["out_dtype"]) for each in args))
         elif func is torch.Tensor.sub and torch.is_tensor(args[1]) and args[1].dtype == torch.bool:
             # The NPU subtracts booleans, and the CPU refuses to.
             args = (args[0], args[1].to(args[0].dtype))
@@ -34,19 +35,23 @@ def _cpu_for_npu(value):
     return "cpu" if is_npu else value
 
 
+def has_a_real_worker():
+    """The scripted worker needs no device."""
+    return "vllm_ascend.worker.worker" in sys.modules
+
+
 @cache
 def power_on():
     """The result keeps the op libraries alive."""
-    release = re.sub(r"\W", "_", version("vllm-ascend").partition("+")[0])
-    if not find_spec(f"dsv4_twin.bindings.v{release}"):
-        # This release runs with the scripted worker only, which needs no device.
+    if not has_a_real_worker():
         return []
     OnTheCpu().__enter__()
     torch.Tensor.npu = lambda tensor: tensor
     # This makes torch.empty fill its result with NaN.
     torch.use_deterministic_algorithms(True, warn_only=True)
     _let_gloo_stand_for_hccl()
-    return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in ("cann", f"v{release}")]
+    release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
+    return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in ("cann", release)]
 
 
 def _let_gloo_stand_for_hccl():

@@ -119,10 +119,28 @@ def logit_error(checkpoint, run):
 
 def draft_error(checkpoint, run):
     reference, run = _prepare(checkpoint, run)
-    return _errors(pair for each in run.tokens for pair in _draft_pairs(reference, run, each))
+    pairs = _dspark_pairs if reference.dspark else _mtp_pairs
+    return _errors(pair for each in run.tokens for pair in pairs(reference, run, each))
 
 
-def _draft_pairs(reference, run, request):
+def _dspark_pairs(reference, run, request):
+    tokens, layers, dspark = run.tokens[request], reference.target.model.layers, reference.dspark
+    outputs = {layer: [] for layer in layers}
+    with ExitStack() as hooks:
+        for layer in layers:
+            keep = layer.register_forward_hook(lambda it, _, out: outputs[it].append(out[0]))
+            hooks.enter_context(keep)
+        _target(reference, run, request)
+    context = dspark.context([torch.cat(each) for each in outputs.values()])
+    for position, rows in run.by_position("drafts", request).items():
+        if position < len(context):
+            sampled = tokens[position + 1]
+            before = [sampled, *rows.argmax(dim=1)[:-1].tolist()]
+            logits = dspark.logits(context[: position + 1], sampled, len(rows))
+            yield logits + dspark.markov_bias(before), rows
+
+
+def _mtp_pairs(reference, run, request):
     tokens, streams = run.tokens[request], _target(reference, run, request)[1]
     first_logits, first_streams = reference.draft(streams, tokens[1:])
     for position, steps in run.by_position("drafts", request).items():

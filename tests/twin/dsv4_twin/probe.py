@@ -18,7 +18,7 @@ class Recording:
     def __init__(self):
         self.logits = defaultdict(dict)
         self.selections = defaultdict(dict)
-        # For the last accepted position, one row for each draft step.
+        # For the last accepted position, one row for each draft.
         self.drafts = defaultdict(dict)
         # For each step, each request's (first position, tokens).
         self.steps = []
@@ -30,7 +30,7 @@ class Probe:
     def record(self):
         if self._recording is None:
             self._watch_target(self.model_runner)
-            if self.model_runner.drafter:
+            if getattr(self.model_runner, "drafter", None):
                 self._watch_drafter(self.model_runner.drafter)
         self._recording = Recording()
         ledger.clear()
@@ -50,10 +50,16 @@ class Probe:
         """With one rank, the scheduler is in this process and reads the same config."""
         self.scheduler_config.long_prefill_token_threshold = int(tokens)
 
+    def undo(self, patch):
+        """For one that acts at each step, this saves starting another server without it."""
+        from dsv4_patch.overlay.process import current_overlay
+
+        current_overlay().undo(patch)
+
     @torch.inference_mode()
     def poison(self):
         """Fills every cache with NaN, so that reading an unwritten row cannot go unseen."""
-        for layer in self.compilation_config.static_forward_context.values():
+        for layer in self.vllm_config.compilation_config.static_forward_context.values():
             caches = (getattr(layer, name, ()) for name in ("kv_cache", "kv_state"))
             for tensor in torch.utils._pytree.tree_leaves(list(caches)):
                 if tensor.is_floating_point():
@@ -63,9 +69,9 @@ class Probe:
         execute = runner.execute_model
 
         @torch.inference_mode()
-        def execute_and_record(step, *args):
+        def execute_and_record(step, *args, **kwargs):
             ledger.choices["selections"].clear()
-            output = execute(step, *args)
+            output = execute(step, *args, **kwargs)
             if runner.execute_model_state:
                 self._record_step(runner, step)
             return output
@@ -75,10 +81,12 @@ class Probe:
     def _record_step(self, runner, step):
         state, tokens = runner.execute_model_state, step.total_num_scheduled_tokens
         logits = runner.model.compute_logits(state.hidden_states[:tokens])
-        positions = state.positions[:tokens].tolist()
+        # The V2 runner makes a batch for each step.
+        batch = getattr(state, "input_batch", None)
+        positions = (batch or state).positions[:tokens].tolist()
         selections = _by_layer(ledger.choices["selections"], tokens)
         row, spans = 0, []
-        for request in runner.input_batch.req_ids:
+        for request in (batch or runner.input_batch).req_ids:
             count = step.num_scheduled_tokens[request]
             spans.append((positions[row], count))
             for index in range(row, row + count):
@@ -90,20 +98,24 @@ class Probe:
     def _watch_drafter(self, drafter):
         propose, compute_logits, rows = drafter._propose, drafter.model.compute_logits, []
 
-        def keep_logits(*args):
-            rows.append(compute_logits(*args))
+        def keep_logits(*args, **kwargs):
+            rows.append(compute_logits(*args, **kwargs))
             return rows[-1]
 
         def propose_and_record(**given):
-            last = given["last_token_indices"]
+            last = given.get("last_token_indices", given.get("token_indices_to_sample"))
             if last is None:
                 last = given["common_attn_metadata"].query_start_loc[1:] - 1
             positions = given["target_positions"][last].tolist()
             rows.clear()
             drafts = propose(**given)
+            # DSpark makes all its rows at once, and adds its Markov bias to them in place.
+            is_dspark = drafter.method == "dspark"
+            steps = rows[0].unflatten(0, (len(last), -1)) if is_dspark else torch.stack(rows, dim=1)
             for index, request in enumerate(self.model_runner.input_batch.req_ids):
-                steps = torch.stack([each[index] for each in rows])
-                self._recording.drafts[request][positions[index]] = steps
+                # After a chunk that does not end the prompt, the drafts are thrown away.
+                if positions[index] + 1 >= self.model_runner.requests[request].num_prompt_tokens:
+                    self._recording.drafts[request][positions[index]] = steps[index]
             return drafts
 
         drafter._propose, drafter.model.compute_logits = propose_and_record, keep_logits

@@ -1,4 +1,4 @@
-"""transformers' DeepSeek-V4 on one of our checkpoints, and a plain MTP block built from it."""
+"""transformers' DeepSeek-V4 on one of our checkpoints, and plain drafters built from it."""
 
 import json
 from tempfile import TemporaryDirectory
@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from dsv4_twin.checkpoint import RC3_KEYS
+from dsv4_twin.checkpoint import DSPARK_STAGES, RC3_KEYS
+from dsv4_twin.dspark import DSpark
 
 # Its attention is quadratic in what it is given at once.
 _TOKENS_AT_ONCE = 512
@@ -17,7 +18,9 @@ _QUANTISED = ("q_a_proj", "q_b_proj", "self_attn.kv_proj", "gate_proj", "up_proj
 class Reference:
     def __init__(self, folder):
         config = json.loads((folder / "config.json").read_bytes())
-        stored = load_file(folder / "model.safetensors")
+        stored = dict(
+            each for path in folder.glob("*.safetensors") for each in load_file(path).items()
+        )
         self._tensors = tensors = {
             name: tensor * stored[f"{name}_scale"] if tensor.dtype == torch.int8 else tensor
             for name, tensor in stored.items()
@@ -25,8 +28,14 @@ class Reference:
         }
         self._eps = config["rms_norm_eps"]
         self.target = _load(config, {n: t for n, t in tensors.items() if not n.startswith("mtp.")})
-        one_block = {"num_hidden_layers": 1, "compress_ratios": [0], "num_hash_layers": 0}
-        self._draft = _load(config | one_block, dict(_as_a_model(tensors)))
+        stages = DSPARK_STAGES if "dspark_block_size" in config else 1
+        blocks = {
+            "num_hidden_layers": stages,
+            "compress_ratios": [0] * stages,
+            "num_hash_layers": 0,
+        }
+        self._draft = _load(config | blocks, dict(_as_a_model(tensors)))
+        self.dspark = DSpark(config, tensors, self._draft) if stages > 1 else None
         # A test may replace this, to break ties as the engine did.
         self.round = lambda rows, scales: (rows / scales).round()
         if len(stored) > len(tensors):
@@ -74,14 +83,16 @@ class Reference:
 
 
 def _as_a_model(tensors):
-    for name, tensor in tensors.items():
-        part = name.removeprefix("mtp.0.")
+    """A drafter's blocks as a model's layers. Its own embedding and head replace the target's."""
+    yield from ((name, tensors[name]) for name in ("embed.weight", "head.weight"))
+    for name in filter(lambda name: name.startswith("mtp."), tensors):
+        _, stage, part = name.split(".", 2)
         if part == "emb.tok_emb.weight":
-            yield "embed.weight", tensor
-        elif part != name and part.startswith(("head.", "norm.", "hc_head")):
-            yield part, tensor
-        elif part != name and part.startswith(("attn", "ffn", "hc_")):
-            yield f"layers.0.{part}", tensor
+            yield "embed.weight", tensors[name]
+        elif part.startswith(("head.", "norm.", "hc_head")):
+            yield part, tensors[name]
+        elif part.startswith(("attn", "ffn", "hc_")):
+            yield f"layers.{stage}.{part}", tensors[name]
 
 
 def _load(config, tensors):

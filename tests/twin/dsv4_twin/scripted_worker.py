@@ -49,6 +49,19 @@ def _allows(mask, token):
     return mask[token // 32] >> token % 32 & 1
 
 
+def runner_output(sampled):
+    output = {
+        "req_ids": list(sampled),
+        "req_id_to_index": {name: index for index, name in enumerate(sampled)},
+        "sampled_token_ids": list(sampled.values()),
+        "logprobs": None,
+        "prompt_logprobs_dict": {},
+        "pooler_output": [],
+    }
+    known = {field.name for field in fields(ModelRunnerOutput)}
+    return ModelRunnerOutput(**{key: output[key] for key in known & output.keys()})
+
+
 class ScriptedWorker(worker_base.WorkerBase):
     def init_device(self):
         ranks = self.parallel_config.world_size
@@ -117,16 +130,7 @@ class ScriptedWorker(worker_base.WorkerBase):
             for name, count in scheduled.items()
         }
         self.decoding = [name for name, tokens in sampled.items() if tokens]
-        output = {
-            "req_ids": list(sampled),
-            "req_id_to_index": {name: index for index, name in enumerate(sampled)},
-            "sampled_token_ids": list(sampled.values()),
-            "logprobs": None,
-            "prompt_logprobs_dict": {},
-            "pooler_output": [],
-        }
-        known = {field.name for field in fields(ModelRunnerOutput)}
-        return ModelRunnerOutput(**{key: output[key] for key in known & output.keys()})
+        return runner_output(sampled)
 
     def take_draft_token_ids(self):
         """The async scheduler schedules placeholders, and asks only for a grammar's sake."""

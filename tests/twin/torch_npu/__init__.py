@@ -5,7 +5,8 @@ import sys
 import torch
 import torch.distributed
 
-from dsv4_twin import device, triton_loan
+from dsv4_twin import device
+from dsv4_twin.kernels import loan
 from torch_npu import _C, npu
 
 __all__ = ["_C", "npu"]
@@ -22,5 +23,5 @@ torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
 torch.Tensor.is_npu = property(lambda _: False)
 torch.distributed.is_hccl_available = lambda: False
-sys.meta_path.insert(0, triton_loan.Finder())
+sys.meta_path.insert(0, loan.Finder())
 device.run_device_ops_on_the_cpu()

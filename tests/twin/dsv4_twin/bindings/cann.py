@@ -7,6 +7,11 @@ from dsv4_twin.ops import elementwise, experts, quantised
 _OPS = {
     elementwise.rms_norm: "npu_rms_norm(Tensor x, Tensor gamma, float epsilon) -> (Tensor, Tensor)",
     elementwise.swiglu: "npu_swiglu(Tensor x) -> Tensor",
+    elementwise.clipped_swiglu: (
+        "npu_clipped_swiglu(Tensor x, *, bool interleaved, float alpha, float limit, float bias) "
+        "-> Tensor"
+    ),
+    elementwise.rotate: "npu_rotary_mul(Tensor x, Tensor r1, Tensor r2, str rotary_mode) -> Tensor",
     elementwise.format_cast: "npu_format_cast(Tensor x, int acl_format) -> Tensor",
     elementwise.matmul_add: "_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor! total) -> ()",
     elementwise.scatter_rows_in_place: (
@@ -20,7 +25,7 @@ _OPS = {
         "npu_dynamic_quant(Tensor x, *, ScalarType? dst_type=None) -> (Tensor, Tensor)"
     ),
     quantised.quant_matmul: (
-        "npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor pertoken_scale, "
+        "npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? pertoken_scale, "
         "Tensor? bias=None, ScalarType output_dtype) -> Tensor"
     ),
     experts.init_routing: (

@@ -29,8 +29,8 @@ def sparse_attention(
     q, ori_kv, cmp_kv, cmp_sparse_indices, ori_block_table, cmp_block_table,
     cu_seqlens_q, seqused_kv, sinks, metadata, softmax_scale, cmp_ratio, **rest,
 ):  # fmt: skip
-    require_settings(rest, ori_sparse_indices=None, layout_q="TND", layout_kv="PA_ND")
-    require_settings(rest, ori_mask_mode=4, cmp_mask_mode=3, ori_win_left=127, ori_win_right=0)
+    require_settings(rest, layout_q="TND", layout_kv="PA_ND")
+    require_settings(rest, ori_mask_mode=4, cmp_mask_mode=3, ori_win_right=0)
     require(q.shape[1] % 4 == 0 and q.shape[2] == WIDTH, "4n heads a rank, of width 512")
     require(sinks.dtype == torch.float32 and len(metadata) == WORK_SPLIT, "fp32 sinks, metadata")
     for cache in (ori_kv,) if cmp_kv is None else (ori_kv, cmp_kv):
@@ -43,6 +43,14 @@ def sparse_attention(
         require(not selects or cmp_sparse_indices.shape[1:] == (1, SELECTED), "512 indices a row")
 
     output = unwritten(*q.shape, dtype=q.dtype)
+    if rest["ori_sparse_indices"] is not None:
+        require(cmp_kv is None, "no entries beside a list of window rows")
+        for row, slots in enumerate(rest["ori_sparse_indices"][: int(cu_seqlens_q[-1]), 0]):
+            keys = _listed_rows(ori_kv, slots)
+            visible = torch.ones(1, len(keys), dtype=torch.bool)
+            output[row] = _attend(q[row, None], keys, visible, sinks, softmax_scale)
+        return output, q.new_empty(0)
+    require_settings(rest, ori_win_left=WINDOW - 1)
     for request, rows, positions in _queries(cu_seqlens_q.tolist(), seqused_kv):
         oldest, end = max(0, int(positions[0]) - WINDOW + 1), int(positions[-1]) + 1
         keys = read_rows(ori_kv, ori_block_table[request], oldest, end)
@@ -54,13 +62,21 @@ def sparse_attention(
             if cmp_sparse_indices is not None:
                 chosen = _selected(cmp_sparse_indices[rows, 0], chosen)
             keys, visible = torch.cat((keys, entries)), torch.cat((visible, chosen), dim=1)
-        keys = keys[:, 0].float()
-        scores = (q[rows].float() @ keys.T * softmax_scale).masked_fill(
-            ~visible[:, None], -torch.inf
-        )
-        with_sinks = torch.cat((scores, sinks[:, None].expand(len(scores), -1, 1)), dim=-1)
-        output[rows] = (with_sinks.softmax(dim=-1)[..., :-1] @ keys).to(q.dtype)
+        output[rows] = _attend(q[rows], keys, visible, sinks, softmax_scale)
     return output, q.new_empty(0)
+
+
+def _attend(queries, keys, visible, sinks, scale):
+    keys = keys[:, 0].float()
+    scores = (queries.float() @ keys.T * scale).masked_fill(~visible[:, None], -torch.inf)
+    with_sinks = torch.cat((scores, sinks[:, None].expand(len(scores), -1, 1)), dim=-1)
+    return (with_sinks.softmax(dim=-1)[..., :-1] @ keys).to(queries.dtype)
+
+
+def _listed_rows(cache, slots):
+    """DSpark's mode. The list ends at its first negative slot, and no causal mask applies."""
+    slots = slots[(slots < 0).cumsum(0) == 0].long()
+    return cache[slots // cache.shape[1], slots % cache.shape[1]]
 
 
 def _selected(indices, visible):
@@ -104,6 +120,20 @@ def lightning_indexer(
         output[rows, 0, : best.shape[1]] = best.masked_fill(best >= available, -1).int()
     ledger.chose("selections", output[:, 0])
     return output, query.new_empty(0)
+
+
+def lightning_indexer_v2(
+    topk, quant_mode, cu_seqlens_q, seqused_k, cmp_residual_k, cmp_ratio, layout_q, layout_k,
+    mask_mode, return_value, **rest,
+):  # fmt: skip
+    """The same kernel, given each length as whole entries and a remainder."""
+    require((quant_mode, layout_k) == (2, "PA_BBND"), "int8 and paged keys")
+    return lightning_indexer(
+        **rest, actual_seq_lengths_query=cu_seqlens_q[1:], sparse_count=topk, cmp_ratio=cmp_ratio,
+        actual_seq_lengths_key=seqused_k * cmp_ratio + cmp_residual_k, sparse_mode=mask_mode,
+        query_quant_mode=0, key_quant_mode=0, layout_query=layout_q, layout_key="PA_BSND",
+        return_value=bool(return_value), pre_tokens=_NO_LIMIT, next_tokens=_NO_LIMIT,
+    )  # fmt: skip
 
 
 def _queries(starts, lengths):

@@ -22,6 +22,11 @@ def rms_norm(x, gamma, epsilon):
     return (x.float() * inverse_rms * gamma.float()).to(x.dtype), inverse_rms
 
 
+def rms_norm_cast(x, gamma, epsilon):
+    y = rms_norm(x, gamma, epsilon)[0]
+    return y, y.to(torch.float32, copy=True)
+
+
 def unweighted_rms_norm(x, epsilon):
     return normalised(x, epsilon).to(x.dtype)
 
@@ -35,11 +40,23 @@ def swiglu(x):
     return (F.silu(gate) * up).to(x.dtype)
 
 
-def rotate_slice_in_place(x, r1, r2, rotary_mode, partial_slice):
+def clipped_swiglu(x, interleaved, alpha, limit, bias):
+    require(not interleaved, "the gate as the first half")
+    gate, up = x.float().chunk(2, dim=-1)
+    gate = gate.clamp(max=limit)
+    return (gate * (alpha * gate).sigmoid() * (up.clamp(-limit, limit) + bias)).to(x.dtype)
+
+
+def rotate(x, r1, r2, rotary_mode):
+    require(rotary_mode == "interleave", "interleaved pairs")
+    return rotated(x, r1, r2).to(x.dtype)
+
+
+def rotate_slice_in_place(x, r1, r2, rotary_mode, partial_slice, negate_sin=False):
     require(rotary_mode == "interleave", "interleaved pairs")
     require(len(r1) == len(r2) == len(x), f"one angle row a token: {len(r1)} for {len(x)}")
     part = x[..., slice(*partial_slice)]
-    part.copy_(rotated(part, r1, r2))
+    part.copy_(rotated(part, r1, -r2 if negate_sin else r2))
 
 
 def scatter_rows_in_place(x, indices, updates):
@@ -52,6 +69,16 @@ def scatter_rows_in_place(x, indices, updates):
     x[rows[rows >= 0]] = values[rows >= 0]
 
 
+def scatter_pages_in_place(var, indices, update):
+    """An index is a block and a row. A negative one is skipped."""
+    require(update.dtype == var.dtype, f"updates of {var.dtype}, not {update.dtype}")
+    require(len(update) >= len(indices), f"an update an index: {len(update)} for {len(indices)}")
+    kept = (indices >= 0).all(dim=1)
+    blocks, rows = indices[kept].long().unbind(1)
+    require(bool((blocks < len(var)).all()), f"blocks below {len(var)}: {blocks.tolist()}")
+    var[blocks, rows] = update[: len(indices)][kept].reshape(-1, *var.shape[2:])
+
+
 def transpose_batch_matmul(x, weight, bias, scale, perm_x1, perm_x2, perm_y, batch_split_factor):
     require(bias is None and scale is None and batch_split_factor == 1, "a plain product")
     product = x.permute(perm_x1).float() @ weight.permute(perm_x2).float()
@@ -62,6 +89,6 @@ def matmul_add(x, weight, total):
     total += x.float().T @ weight.float()
 
 
-def format_cast(x, acl_format):
+def format_cast(x, acl_format, **_):
     """The NZ layout is not modelled."""
     return x.clone()

@@ -52,7 +52,8 @@ def unpermute(permuted_tokens, sorted_indices, probs):
 
 def grouped_matmul(x, weight, scale, per_token_scale, group_list, group_list_type, **rest):
     """Rows past the last group stay unwritten."""
-    require_settings(rest, bias=None, split_item=2, group_type=0)
+    require_settings(rest, bias=None, group_type=0)
+    require(rest["split_item"] in (2, 3), "one output tensor")
     (rows,) = x
     matrices = _by_expert(weight, dims=2)
     ends = group_list.cumsum(0) if group_list_type == 1 else group_list
@@ -79,12 +80,35 @@ def grouped_swiglu_quant(x, weight, weight_scale, x_scale, group_list, swiglu_li
         output_dtype=torch.float32,
     )
     if swiglu_limit is not None:
-        both.clamp_(max=swiglu_limit)[:, both.shape[1] // 2 :].clamp_(min=-swiglu_limit)
+        _clamp(both, swiglu_limit)
     return *dynamic_quant(swiglu(both)), unwritten(dtype=torch.float32)
 
 
 def grouped_swiglu_quant_list(swiglu_limit, **rest):
+    """This kernel, and all that later releases have, read a limit of 0 as none."""
     return grouped_swiglu_quant(swiglu_limit=swiglu_limit if swiglu_limit > 1e-8 else None, **rest)
+
+
+def dequant_swiglu_quant(
+    x, weight_scale, activation_scale, group_index, swiglu_mode, clamp_limit, *,
+    clamps_ungrouped_rows, **rest,
+):  # fmt: skip
+    require_settings(rest, bias=None, quant_scale=None, activate_left=True, quant_mode=1)
+    require_settings(rest, glu_alpha=1.0, glu_bias=0.0)
+    scales = weight_scale.reshape(-1, x.shape[1]).float()
+    if group_index is not None:
+        scales = scales.repeat_interleave(group_index, dim=0)
+        scales = torch.cat(
+            (scales, unwritten(len(x) - len(scales), x.shape[1], dtype=scales.dtype))
+        )
+    both = x.float() * scales * activation_scale[:, None]
+    if swiglu_mode == 1 and clamp_limit > 0 and (group_index is not None or clamps_ungrouped_rows):
+        _clamp(both, clamp_limit)
+    return dynamic_quant(swiglu(both))
+
+
+def _clamp(both, limit):
+    both.clamp_(max=limit)[:, both.shape[1] // 2 :].clamp_(min=-limit)
 
 
 def _by_expert(tensors, dims):

@@ -22,4 +22,7 @@ def rms_norm_dynamic_quant(x, gamma, smooth_scale, beta, epsilon):
 
 def quant_matmul(x1, x2, scale, pertoken_scale, bias, output_dtype):
     require(x1.dtype == x2.dtype == torch.int8 and bias is None, "int8 operands, and no bias")
+    if output_dtype == torch.int32:
+        # The sums as they are, for another op to scale.
+        return (x1.double() @ x2.double()).int()
     return (x1.float() @ x2.float() * scale.float() * pertoken_scale[:, None]).to(output_dtype)

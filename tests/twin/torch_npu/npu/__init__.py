@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from dsv4_twin.device import power_on
+from dsv4_twin.device import has_a_real_worker, power_on
 from torch_npu.npu import memory
 from torch_npu.npu.graphs import NPUGraph, graph
 from torch_npu.npu.streams import Event, ExternalEvent, Stream, current_stream, stream
@@ -41,10 +41,11 @@ def current_device():
 
 def is_available():
     # Otherwise torch would try to seed and synchronise it in every process.
+    return _is_on or has_a_real_worker()
+
+
+def is_initialized():
     return _is_on
-
-
-is_initialized = is_available
 
 
 def get_device_name(device=None):
@@ -73,11 +74,15 @@ def max_memory_allocated(device=None):
     return _in_use
 
 
-memory_reserved = max_memory_allocated
+memory_reserved = memory_allocated = max_memory_allocated
 
 
 def memory_stats(device=None):
     return {"allocated_bytes.all.peak": _in_use, "allocated_bytes.all.current": _in_use}
+
+
+def is_current_stream_capturing():
+    return False
 
 
 def _nothing(*_):
@@ -85,3 +90,4 @@ def _nothing(*_):
 
 
 graph_pool_handle = synchronize = empty_cache = manual_seed_all = _is_in_bad_fork = _nothing
+set_stream = set_op_timeout_ms = _nothing

@@ -13,6 +13,12 @@ class Event:
     def synchronize(self):
         pass
 
+    def wait(self, stream=None):
+        pass
+
+    def query(self):
+        return True
+
 
 class ExternalEvent(Event):
     pass
@@ -20,6 +26,12 @@ class ExternalEvent(Event):
 
 class Stream:
     def __init__(self, *args, **kwargs):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
         pass
 
     def record_event(self):

@@ -1,0 +1,32 @@
+"""The servers that a soak stands for, on each release."""
+
+from typing import Any
+
+from devkit.server import dspark, mtp
+from devkit.stacks import BASE_IMAGE, RECIPES
+
+SIZES = ("--max-model-len", "65536", "--max-num-seqs", "16", "--block-size", "128")
+ASYNC = ("--async-scheduling",)
+PRIORITY = ("--scheduling-policy", "priority")
+
+
+def synchronous(release: str) -> tuple[str, ...]:
+    return () if release == BASE_IMAGE else ("--no-async-scheduling",)
+
+
+def soak_plan(release: str) -> dict[str, dict[str, Any]]:
+    """Arguments for `Soak.run`, less the traffic. A tight cache holds about one longest request."""
+    minor, sync = int(RECIPES[release].vllm.split(".")[1]), synchronous(release)
+    tight, roomy = (0.6, 4) if release == BASE_IMAGE else (10, 60)
+    small_blocks = ("--block-size", "32") if minor > 20 else ()
+    long_drafts = dspark(5) if minor >= 25 else mtp(3)
+    servers = {
+        "async, tight": ((*ASYNC, *mtp(2)), tight),
+        "sync, by priority": ((*sync, *mtp(3), *PRIORITY), roomy),
+        "async, long drafts": ((*ASYNC, *long_drafts, *small_blocks, *PRIORITY), roomy),
+        "sync, tight, no drafts": ((*sync, *small_blocks), tight),
+    }
+    return {
+        name: {"flags": (*SIZES, *flags), "kv_gib": gib, "seed": seed, "refusals": 0.01}
+        for seed, (name, (flags, gib)) in enumerate(servers.items())
+    }

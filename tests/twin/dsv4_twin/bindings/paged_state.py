@@ -1,0 +1,99 @@
+"""vllm-ascend from 0.20.2rc1 on, which keeps the window and the compressor's state in pages."""
+
+from functools import cache, partial, wraps
+from importlib import import_module
+from importlib.metadata import version
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+import torch_npu
+from dsv4_twin.bindings.custom import But, bind_custom_ops, unquantised
+from dsv4_twin.ops import attention, compressor, elementwise, experts, hyper_connections
+from dsv4_twin.ops.contract import EXACT
+
+_CUSTOM_OPS = {
+    "compressor": compressor.compressor,
+    "compressor_metadata": compressor.entry_metadata,
+    "compressor_metadata_out": compressor.entry_metadata_out,
+    "npu_scatter_nd_update_v2": elementwise.scatter_pages_in_place,
+    "npu_scatter_nd_update_sk": elementwise.scatter_pages_in_place,
+    "npu_vllm_quant_lightning_indexer": attention.lightning_indexer,
+    "npu_vllm_quant_lightning_indexer_metadata": attention.work_split,
+    "npu_quant_lightning_indexer_v2_metadata": attention.work_split,
+    "npu_quant_lightning_indexer_v2": attention.lightning_indexer_v2,
+    "npu_rms_norm_cast": elementwise.rms_norm_cast,
+    "npu_hc_pre_v2": hyper_connections.hc_pre,
+    "npu_moe_init_routing_custom": experts.init_routing,
+    "npu_dequant_swiglu_quant": partial(
+        experts.dequant_swiglu_quant,
+        # Its first tiling code takes the branch that clamps only when there are groups.
+        clamps_ungrouped_rows=not version("vllm-ascend").startswith("0.20."),
+    ),
+    "grouped_matmul_swiglu_quant_weight_nz": experts.grouped_swiglu_quant_list,
+}
+
+
+def bind():
+    custom = bind_custom_ops(_CUSTOM_OPS)
+    from vllm_ascend.worker.worker import NPUWorker
+
+    # It counts the card's cores, which only sets how a kernel's work is shared out.
+    cores = import_module("vllm_ascend.ops.triton.triton_utils")
+    cores._NUM_AICORE = cores._NUM_VECTORCORE = 1
+    import_module("vllm_ascend.models.deepseek_v4")
+    for module in _attention_modules():
+        # Its import is skipped without Triton.
+        module.triton_q_rms = elementwise.unweighted_rms_norm
+    _stand_in_for_the_accelerator()
+    initialise = NPUWorker.initialize_from_config
+
+    @wraps(initialise)
+    def initialise_in_fp32(worker, config):
+        initialise(worker, config)
+        for layer in worker.vllm_config.compilation_config.static_forward_context.values():
+            if hasattr(layer, "kv_cache"):
+                layer.kv_cache = tree_map_only(torch.Tensor, _in_fp32, layer.kv_cache)
+
+    if EXACT:
+        NPUWorker.initialize_from_config = initialise_in_fp32
+        _keep_the_indexer_in_fp32()
+    return custom
+
+
+def _stand_in_for_the_accelerator():
+    """torch's C++ knows the device only by name."""
+    npu = torch_npu.npu
+    for name in ("memory_stats", "memory_reserved", "memory_allocated", "reset_peak_memory_stats"):
+        setattr(torch.accelerator, name, getattr(npu, name))
+    torch.accelerator.empty_cache = torch.accelerator.synchronize = npu.synchronize
+    torch.accelerator.get_memory_info = npu.mem_get_info
+    torch.accelerator.current_stream = npu.current_stream
+    torch.accelerator.set_stream = npu.set_stream
+    torch.Stream, torch.Event = npu.Stream, npu.Event
+
+
+def _attention_modules():
+    return [import_module(f"vllm_ascend.{n}") for n in ("attention.dsa_v1", "device.device_op")]
+
+
+def _keep_the_indexer_in_fp32():
+    """Whatever --dtype says, it is in fp16 and int8."""
+    for module in _attention_modules():
+        module.torch = But(torch, float16=torch.float32, bfloat16=torch.float32)
+        module.torch_npu = But(torch_npu, npu_dynamic_quant=unquantised)
+
+
+def _in_fp32(cache):
+    """Layers of different groups share memory. With a float for each byte, they still do."""
+    if not cache.numel():
+        return cache
+    storage, size = cache.untyped_storage(), cache.element_size()
+    strides = (cache.stride(0) * size, *cache.stride()[1:])
+    floats = _floats_for(storage.data_ptr(), storage.nbytes())
+    return floats.as_strided(cache.shape, strides, cache.storage_offset() * size)
+
+
+@cache
+def _floats_for(address, count):
+    return torch.zeros(count, dtype=torch.float32)

@@ -1,0 +1,88 @@
+"""Reads a scenario from each line, runs it in a forked process, and answers with its report."""
+
+import gc
+import json
+import os
+import sys
+import traceback
+from collections import defaultdict
+from dataclasses import asdict
+from itertools import count
+
+import numpy as np
+
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_twin.soak import traffic
+from dsv4_twin.soak.scenario import Report, Scenario
+
+# Far more than any prompt takes, however often it is preempted.
+_SILENT_STEPS = 3000
+
+
+def soak(scenario, report):
+    LedgerWorker.scenario, LedgerWorker.report = scenario, report
+    engine, open_asks = Engine(scenario, report), {}
+    LedgerWorker.asks, LedgerWorker.holders = open_asks, engine.holders
+    rng, limit = np.random.default_rng(scenario.seed), engine.config.model_config.max_model_len
+    asks = getattr(traffic, scenario.traffic)(rng, limit, **scenario.arguments)
+    names, replies, aborts = map(str, count()), defaultdict(list), defaultdict(list)
+    ask, last_heard = next(asks), 0
+    while ask or open_asks:
+        while ask and len(open_asks) < (1 if ask.waits else scenario.clients):
+            open_asks[name := next(names)] = ask
+            engine.send(name, ask)
+            if ask.aborted_after is not None:
+                aborts[report.steps + ask.aborted_after].append(name)
+            ask = next(asks, None)
+        for name in aborts.pop(report.steps, ()):
+            if open_asks.pop(name, None):
+                engine.abort(name)
+                report.aborted += 1
+        for output in engine.step():
+            last_heard = report.steps
+            replies[output.request_id] += output.new_token_ids
+            if output.finished:
+                _end(output.request_id, open_asks, replies, report)
+        if report.steps - last_heard > _SILENT_STEPS:
+            report.faults["hang"] = f"{len(open_asks)}, such as {engine.state_of(min(open_asks))}"
+            return
+    for _ in range(3):
+        engine.step()
+    if left := engine.leftovers():
+        report.faults["leak"] = str(left)
+    report.resets_when_idle = engine.reset_prefix_cache()
+
+
+def _end(name, open_asks, replies, report):
+    ask = open_asks.pop(name)
+    report.finished += 1
+    if replies.pop(name) != ask.tokens[ask.prompt_length :].tolist():
+        report.faults.setdefault("wrong reply", f"request {name}")
+
+
+def _report_on(scenario):
+    report = Report()
+    try:
+        for name in scenario.without:
+            current_overlay().undo(name)
+        soak(scenario, report)
+    except (Exception, SystemExit):
+        report.faults["crash"] = traceback.format_exc()
+    return report
+
+
+if __name__ == "__main__":
+    # vllm logs to standard output.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    from dsv4_twin.soak.engine import Engine
+    from dsv4_twin.soak.worker import LedgerWorker
+
+    gc.freeze()
+    for line in sys.stdin:
+        if not os.fork():
+            print(json.dumps(asdict(_report_on(Scenario(**json.loads(line))))), file=answers)
+            answers.flush()
+            os._exit(0)
+        if status := os.wait()[1]:
+            raise SystemExit(f"the soak died with status {status}")

@@ -1,0 +1,137 @@
+"""An engine core in this process, and what the soak asks of its scheduler."""
+
+from concurrent.futures import Future
+from time import thread_time
+
+import numpy as np
+from vllm import SamplingParams
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.executor.uniproc_executor import UniProcExecutor
+from vllm.v1.request import RequestStatus
+
+_PARSER = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
+_LEDGER = ("--worker-cls", "dsv4_twin.soak.worker.LedgerWorker", "--load-format", "dummy")
+
+
+class _InFlight(Future):
+    def done(self):
+        return False
+
+
+class _Executor(UniProcExecutor):
+    """A step is never seen to be over, so the async scheduler always runs a step ahead."""
+
+    def sample_tokens(self, grammar_output, non_block=False):
+        output = super().sample_tokens(grammar_output)
+        if not non_block:
+            return output
+        future = _InFlight()
+        future.set_result(output)
+        return future
+
+
+def config_for(flags):
+    flags = [*flags, *_LEDGER, "--enforce-eager", "--skip-tokenizer-init"]
+    return AsyncEngineArgs.from_cli_args(_PARSER.parse_args(flags)).create_engine_config()
+
+
+class Engine:
+    def __init__(self, scenario, report):
+        self.config = config_for(scenario.flags)
+        # It keeps statistics, as a server's does.
+        self._core = EngineCore(self.config, _Executor, True)
+        self._report, self._scheduler = report, self._core.scheduler
+        self._manager = self._scheduler.kv_cache_manager
+        self._pools = getattr(self._manager.block_pool, "block_pools", [self._manager.block_pool])
+        report.pool_blocks = self._free_blocks()
+        for name in ("schedule", "update_from_output"):
+            setattr(self._scheduler, name, self._timed(getattr(self._scheduler, name)))
+        self._count_preemptions()
+        if scenario.refusals:
+            self._refuse_now_and_then(scenario.refusals, np.random.default_rng(scenario.seed))
+
+    def send(self, name, ask):
+        reply = len(ask.tokens) - ask.prompt_length
+        fields = EngineCoreRequest.__struct_fields__
+        required = fields[: len(fields) - len(EngineCoreRequest.__struct_defaults__)]
+        given = dict.fromkeys(required) | {
+            "request_id": name,
+            "prompt_token_ids": ask.tokens[: ask.prompt_length].tolist(),
+            "sampling_params": SamplingParams(max_tokens=reply, temperature=0, ignore_eos=True),
+            "arrival_time": float(name),
+            "priority": ask.priority,
+        }
+        self._core.add_request(*self._core.preprocess_add_request(EngineCoreRequest(**given)))
+
+    def abort(self, name):
+        self._core.abort_requests([name])
+
+    def step(self):
+        """Returns the requests' outputs."""
+        report = self._report
+        report.overlapped_steps += bool(self._core.batch_queue)
+        outputs, has_run = self._core.step_fn()
+        self._core.post_step(has_run)
+        report.steps += 1
+        report.most_at_once = max(report.most_at_once, len(self._scheduler.running))
+        report.most_usage = max(report.most_usage, self._manager.usage)
+        return [each for batch in (outputs or {}).values() for each in batch.outputs]
+
+    def holders(self, group, blocks):
+        """The most requests that hold any of these blocks."""
+        pool = self._pools[group % len(self._pools)]
+        return max(pool.blocks[block].ref_cnt for block in blocks)
+
+    def state_of(self, name):
+        request = self._scheduler.requests[name]
+        counts = ("num_tokens", "num_computed_tokens", "num_output_placeholders", "spec_token_ids")
+        return {each: str(getattr(request, each)) for each in ("status", *counts)}
+
+    def leftovers(self):
+        """Once every request has ended."""
+        managers = self._manager.coordinator.single_type_managers
+        rings = getattr(self._scheduler, "kv_state_manager", None)
+        found = {
+            "blocks": sum(self._report.pool_blocks) - sum(self._free_blocks()),
+            "requests": len(self._scheduler.requests),
+            "block tables": sum(len(manager.req_to_blocks) for manager in managers),
+            "rings": len(rings.req_to_state_id) if rings else 0,
+        }
+        return {name: count for name, count in found.items() if count}
+
+    def reset_prefix_cache(self):
+        return self._core.reset_prefix_cache()
+
+    def _free_blocks(self):
+        return [pool.get_num_free_blocks() for pool in self._pools]
+
+    def _timed(self, method):
+        def timed(*args, **kwargs):
+            began = thread_time()
+            result = method(*args, **kwargs)
+            self._report.scheduler_seconds += thread_time() - began
+            return result
+
+        return timed
+
+    def _count_preemptions(self):
+        preempt = self._scheduler._preempt_request
+
+        def counted(*args, **kwargs):
+            self._report.preempted += 1
+            return preempt(*args, **kwargs)
+
+        self._scheduler._preempt_request = counted
+
+    def _refuse_now_and_then(self, chance, rng):
+        """Later schedulers admit so carefully that a full pool alone seldom preempts."""
+        allocate = self._manager.allocate_slots
+
+        def allocate_slots(request, *args, **kwargs):
+            is_refused = request.status == RequestStatus.RUNNING and rng.random() < chance
+            return None if is_refused else allocate(request, *args, **kwargs)
+
+        self._manager.allocate_slots = allocate_slots

@@ -1,0 +1,96 @@
+"""Streams of requests. A reply is decided in advance, so that the next turn can build on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsv4_twin.checkpoint import CONFIG
+
+# The longest that a compressed block covers.
+_COARSE = 16384
+
+
+@dataclass(frozen=True)
+class Ask:
+    # The prompt, then the reply.
+    tokens: np.ndarray
+    prompt_length: int
+    priority: int = 0
+    # In steps after it was sent.
+    aborted_after: int | None = None
+    # It is sent only once the engine is idle.
+    waits: bool = False
+
+
+def _text(rng, length):
+    return rng.integers(2, CONFIG["vocab_size"], length)
+
+
+def _ask(rng, prefix, more, reply, **options):
+    tokens = np.concatenate((prefix, _text(rng, more + reply))).astype(np.int64)
+    return Ask(tokens, len(prefix) + more, **options)
+
+
+def alike(rng, limit, count, prompt, reply):
+    for _ in range(count):
+        yield _ask(rng, [], prompt, reply)
+
+
+def to_the_limit(rng, limit, count):
+    for _ in range(count):
+        room = int(rng.integers(1, 40))
+        yield _ask(rng, [], limit - room, room)
+
+
+def two_conversations(rng, limit):
+    """They share a system prompt, and take turns."""
+    system = _text(rng, 2000)
+    first, second = (_ask(rng, system, 38_000, 8, waits=True) for _ in range(2))
+    yield from (first, second)
+    yield from (_ask(rng, each.tokens, 300, 8, waits=True) for each in (first, second))
+
+
+def shortened_hit(rng, limit):
+    """For two clients, with drafts. The window must then be cached for a block past a boundary.
+
+    The first never gets that far, and still holds its entries when the last hits them.
+    """
+    first = _ask(rng, [], 2 * _COARSE + 5, 100)
+    yield from (first, _ask(rng, [], 9000, 1))
+    yield _ask(rng, first.tokens[: first.prompt_length], 500, 1)
+
+
+def mixed(rng, limit, count):
+    """Short chats and long agents, with shared system prompts, retries and forks."""
+    systems = [_text(rng, length) for length in (0, 200, 3000, _COARSE + 300)]
+    histories = []
+    for _ in range(count):
+        kind = rng.choice(list(_MIX), p=list(_MIX.values()))
+        reply, more = int(rng.choice([1, 3, 8, 20, 140], p=[0.1, 0.3, 0.4, 0.17, 0.03])), 1
+        prefix = systems[rng.integers(len(systems) - (kind == "short"))]
+        if kind == "short":
+            more = int(rng.integers(1, 600))
+        elif kind == "long" or not histories:
+            more = int(rng.integers(1, 2 * _COARSE))
+        elif kind == "next turn":
+            prefix, more = histories.pop(rng.integers(len(histories))), int(rng.integers(1, 900))
+        elif kind == "fork":
+            # Most end within a few tokens of a boundary, where the edge cases are.
+            prefix = histories[rng.integers(len(histories))]
+            boundary = rng.integers(len(prefix) // 4096 + 1) * 4096
+            prefix = prefix[: max(0, boundary + rng.choice([-9, -2, -1, 0, 1, 127, 128, 700]))]
+        else:
+            prefix = histories[rng.integers(len(histories))]
+            more = max(1, limit - len(prefix) - reply)
+        prefix = prefix[: limit - reply - 1]
+        ask = _ask(
+            *(rng, prefix, min(more, limit - reply - len(prefix)), reply),
+            priority=int(rng.integers(3)),
+            aborted_after=int(rng.integers(12)) if rng.random() < 0.08 else None,
+        )
+        if kind in ("long", "next turn"):
+            histories = [*histories[-5:], ask.tokens]
+        yield ask
+
+
+_MIX = {"short": 0.8, "long": 0.04, "next turn": 0.08, "fork": 0.07, "to the limit": 0.01}

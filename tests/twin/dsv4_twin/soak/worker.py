@@ -1,0 +1,173 @@
+"""vllm-ascend's worker builds the model and reports its caches. From there on it keeps a ledger."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds
+from vllm_ascend.worker.worker import NPUWorker
+
+from dsv4_twin.scripted_worker import ScriptedWorker, runner_output
+from dsv4_twin.soak.rows import Cache, Pool, Rings, stamps
+
+_WRONG_DRAFT = 1
+
+
+@dataclass
+class _Sequence:
+    tokens: np.ndarray
+    # How many of them the engine has been given.
+    known: int
+    ring: int | None
+    tables: list[np.ndarray] = field(default_factory=list)
+
+    def __post_init__(self):
+        self.stamps = stamps(self.tokens)
+
+    def take_blocks(self, new, replaces):
+        old = [[]] * len(new) if replaces else self.tables
+        self.tables = [np.concatenate(each).astype(int) for each in zip(old, new, strict=True)]
+
+    def stamps_with(self, right, wrong):
+        """After `right` tokens, `wrong` drafts that will be rejected."""
+        if not wrong:
+            return self.stamps
+        drafts = stamps(np.full(wrong, _WRONG_DRAFT), right, self.stamps[right - 1])
+        return np.concatenate((self.stamps[:right], drafts))
+
+
+class LedgerWorker(NPUWorker):
+    # The soak sets these, as the worker is in its process.
+    scenario = report = asks = holders = None
+
+    def determine_available_memory(self):
+        return int(self.scenario.kv_gib * 2**30)
+
+    compile_or_warm_up_model = ScriptedWorker.compile_or_warm_up_model
+
+    def initialize_from_config(self, plan):
+        self._caches = [self._cache_of(group) for group in plan.kv_cache_groups]
+        self._pools = [Pool(plan.num_blocks)] * len(self._caches)
+        if all(cache.kind == "entries" for cache in self._caches):
+            self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
+            self._rings = Rings(self.scheduler_config.max_num_seqs)
+        self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
+
+    def load_model(self):
+        super().load_model()
+        # The engine is about to lower it to that of the smallest group.
+        self._entries_a_block = self.cache_config.block_size
+
+    def _cache_of(self, group):
+        name = group.layer_names[0]
+        rows = getattr(group, "block_size", None) or group.kv_cache_spec.block_size
+        if "swa_cache" in name:
+            return Cache("window", 1, rows)
+        ratio = self.model_config.hf_config.compress_ratios[int(re.search(r"\d+", name)[0])]
+        if "state_cache" in name:
+            return Cache("state", ratio, rows)
+        return Cache("entries", ratio, self._entries_a_block)
+
+    def _blocks_in_real_tensors(self, plan):
+        """So that a block past the end of a tensor that the runner would make is an error."""
+        runner = self.model_runner
+        runner.kv_cache_config, runner.device = plan, "meta"
+        runner.initialize_attn_backend(plan)
+        tensors = runner._reshape_kv_cache_tensors(plan, runner._allocate_kv_cache_tensors(plan))
+        groups = (group.layer_names for group in plan.kv_cache_groups)
+        return [min(len(each) for name in names for each in tensors[name]) for names in groups]
+
+    def execute_model(self, step):
+        for name in step.finished_req_ids:
+            self._sequences.pop(name, None)
+        if not step.total_num_scheduled_tokens:
+            return EMPTY_MODEL_RUNNER_OUTPUT
+        self._sampled, spans = {}, []
+        for name, computed in self._update(step):
+            drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
+            spans.append(self._run(name, computed, step.num_scheduled_tokens[name], drafts))
+        if self.scenario.checks_rows:
+            # A layer writes every request's rows before it reads any.
+            for span in spans:
+                self._write(*span)
+            for span in spans:
+                self._read(*span)
+        return None
+
+    def _update(self, step):
+        for new in step.scheduled_new_reqs:
+            # The V2 runner is sent a preempted request as a new one.
+            known = len(getattr(new, "prefill_token_ids", None) or new.prompt_token_ids)
+            ring = getattr(new, "state_id", None)
+            sequence = self._sequences[new.req_id] = _Sequence(
+                self.asks[new.req_id].tokens, known, ring
+            )
+            sequence.take_blocks(new.block_ids, replaces=True)
+            self.report.hit_tokens += new.num_computed_tokens
+            yield new.req_id, new.num_computed_tokens
+        cached = step.scheduled_cached_reqs
+        for index, name in enumerate(cached.req_ids):
+            sequence = self._sequences[name]
+            if is_resumed := name in getattr(cached, "resumed_req_ids", ()):
+                sequence.known = len(cached.all_token_ids[name])
+            if blocks := cached.new_block_ids[index]:
+                sequence.take_blocks(blocks, replaces=is_resumed)
+            yield name, cached.num_computed_tokens[index]
+
+    def _run(self, name, computed, count, drafts):
+        sequence = self._sequences[name]
+        # The async scheduler counts drafts as accepted, and the runner puts that right.
+        start = min(computed, sequence.known - 1)
+        right = min(start + count - drafts, len(sequence.tokens))
+        self._sampled[name] = []
+        if right >= sequence.known:
+            most = min(drafts, max(0, len(sequence.tokens) - right - 1))
+            accepted = min(most, int(self._rng.integers(drafts + 2)))
+            self._sampled[name] = sequence.tokens[right : right + accepted + 1].tolist()
+            # A request that has ended may be run once more before the scheduler knows.
+            self._sampled[name] = self._sampled[name] or [_WRONG_DRAFT]
+            right += accepted
+            sequence.known = min(right + 1, len(sequence.tokens))
+            self.report.drafted += drafts
+            self.report.accepted += accepted
+        end = start + count
+        return name, sequence, sequence.stamps_with(right, end - right), start, end
+
+    def _write(self, name, sequence, prefixes, start, end):
+        for group, cache in enumerate(self._caches):
+            _, first, last = cache.rows(start, end)
+            if first < last:
+                contents = cache.contents(prefixes, first, last)
+                place = (group, cache.rows_a_block, sequence.tables[group])
+                # A block may be shared in the very step that first fills it, but never later.
+                if cache.kind == "entries":
+                    blocks = self._pools[group].blocks_that_hold(*place, first, contents)
+                    if blocks and self.holders(group, blocks) > 1:
+                        self._fault("shared write", name, cache, first)
+                self._pools[group].write(*place, first, contents)
+        if sequence.ring is not None:
+            for row in self._rings.advance(sequence.ring, prefixes, start, end)[:1]:
+                self._fault("wrong row", name, "ring", row)
+
+    def _read(self, name, sequence, prefixes, start, end):
+        for group, cache in enumerate(self._caches):
+            first, _, last = cache.rows(start, end)
+            contents = cache.contents(prefixes, first, last)
+            place = (group, cache.rows_a_block, sequence.tables[group])
+            oldest = sequence.tables[group][first // cache.rows_a_block :][:1]
+            if len(contents) and not self.holders(group, oldest):
+                self._fault("freed block", name, cache, first)
+            self.report.rows_read += len(contents)
+            for row in self._pools[group].wrong_rows(*place, first, contents)[:1]:
+                self._fault("wrong row", name, cache, f"{row} for positions {start} to {end}")
+
+    def _fault(self, kind, name, cache, row):
+        self.report.faults.setdefault(kind, f"request {name}: {cache}, row {row}")
+
+    def sample_tokens(self, grammar_output):
+        return runner_output(self._sampled)
+
+    def take_draft_token_ids(self):
+        """Which are right is decided when they are verified."""
+        count = self.speculative_config.num_speculative_tokens
+        return DraftTokenIds(list(self._sampled), [[_WRONG_DRAFT] * count for _ in self._sampled])

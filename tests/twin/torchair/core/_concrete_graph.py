@@ -1,0 +1,1 @@
+_is_symlist = None

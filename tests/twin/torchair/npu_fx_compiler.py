@@ -1,0 +1,5 @@
+_unpack_meta_list = None
+
+
+class _NpuGraphConverter:
+    pass
