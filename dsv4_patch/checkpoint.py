@@ -1,4 +1,4 @@
-"""Tells from its config and tensor names whether vllm-ascend 0.13.0rc3 can run a checkpoint."""
+"""Tells from its config and tensor names whether a release can run a checkpoint."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _NO_DRAFTS = "remove --speculative-config"
 
 
 def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
-    """Each is a cause and its cure."""
+    """On vllm-ascend 0.13.0rc3. Each is a cause and its cure."""
     layers = config.get("num_hidden_layers", len(_FLASH_RATIOS))
     # 0.13.0rc3's own configs write a window-only layer as 1.
     ratios = [0 if each == 1 else each for each in config.get("compress_ratios") or _FLASH_RATIOS]
@@ -51,21 +51,45 @@ def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def mtp_obstacles(config: Mapping[str, Any], tensors: Collection[str]) -> Iterator[str]:
-    """Tensor names decide where they are known, as DSpark configs also claim an MTP layer."""
-    if any(name.startswith("mtp.0.e_proj.") for name in tensors):
-        if missing := [name for name in _MTP_OWN_COPIES if name not in tensors]:
-            yield (
-                f"this release's MTP needs {' and '.join(missing)}, which ModelSlim conversions "
-                f"have: add copies of the target's, or {_NO_DRAFTS}"
-            )
-    elif any(key.startswith("dspark_") for key in config) or any("markov" in n for n in tensors):
+def missing_mtp_copies(tensors: Collection[str]) -> Iterator[str]:
+    missing = [name for name in _MTP_OWN_COPIES if name not in tensors]
+    if missing and tensors and _drafter({}, tensors) == "mtp":
         yield (
-            f"its drafter is DSpark, and it has no MTP head: {_NO_DRAFTS}, or use "
-            'vllm-ascend 0.26.0rc1 or later with "method": "dspark"'
+            f"this release's MTP needs {' and '.join(missing)}, which ModelSlim conversions "
+            f"have: add copies of the target's, or {_NO_DRAFTS}"
         )
-    elif tensors:
-        yield f"it has no MTP head (mtp.0.*): {_NO_DRAFTS}"
+
+
+def drafter_obstacles(
+    method: str, config: Mapping[str, Any], tensors: Collection[str], has_dspark: bool
+) -> Iterator[str]:
+    """For any release. `method` is `mtp` or `dspark`."""
+    drafter = _drafter(config, tensors)
+    use_dspark = 'use "method": "dspark"' + (
+        "" if has_dspark else " on vllm-ascend 0.26.0rc1 or later"
+    )
+    if drafter is None:
+        yield f"it has no MTP head and no DSpark stages (mtp.0.*): {_NO_DRAFTS}"
+    elif drafter == "mtp" != method:
+        yield 'its drafter is MTP, and it has no DSpark stages: use "method": "mtp"'
+    elif drafter != method:
+        yield f"its drafter is DSpark, and it has no MTP head: {_NO_DRAFTS}, or {use_dspark}"
+    elif method == "dspark" and not has_dspark:
+        yield f"this release has no DSpark: {_NO_DRAFTS}, or {use_dspark}"
+
+
+def _drafter(config: Mapping[str, Any], tensors: Collection[str]) -> str | None:
+    """Tensor names decide where they are known, as DSpark configs also claim an MTP layer."""
+    if not tensors:
+        return "dspark" if any(key.startswith("dspark_") for key in config) else "mtp"
+    if any(".e_proj." in name for name in tensors):
+        return "mtp"
+    return "dspark" if any("markov" in name for name in tensors) else None
+
+
+def swiglu_limit(config: Any) -> float:
+    """As in DeepSeek's reference, 0 is no limit."""
+    return float(getattr(config, "swiglu_limit", DEFAULTS["swiglu_limit"]) or 0)
 
 
 def tensor_names(folder: Path) -> set[str]:

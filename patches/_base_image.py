@@ -7,6 +7,10 @@ MODEL = "vllm_ascend.models.deepseek_v4"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"
 PROPOSER = "vllm_ascend.spec_decode.mtp_proposer:MtpProposer"
+SCHEDULER = "vllm_ascend.core.kv_state_scheduler:KVStateScheduler"
+COORDINATOR = (
+    "vllm_ascend.patch.platform.patch_kv_cache_coordinator:KVCacheCoordinatorWithMultiPool"
+)
 CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
 
 

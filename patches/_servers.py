@@ -15,6 +15,23 @@ def runs_v4(config: Any) -> bool:
     return names_v4(config.model_config.architectures)
 
 
+def drafts_with_mtp(config: Any) -> bool:
+    return runs_v4(config) and getattr(config.speculative_config, "method", None) == "mtp"
+
+
+def drafts_with_dspark(config: Any) -> bool:
+    return runs_v4(config) and getattr(config.speculative_config, "method", None) == "dspark"
+
+
+def compresses_its_cache(config: Any) -> bool:
+    """Whatever the model is called."""
+    return hasattr(config.model_config.hf_text_config, "compress_ratios")
+
+
+def caches_compressed_prefixes(config: Any) -> bool:
+    return compresses_its_cache(config) and bool(config.cache_config.enable_prefix_caching)
+
+
 def speaks_v4(config: Any) -> bool:
     """The flags act on whatever model they are given."""
     flags = (config.model_config.tokenizer_mode, config.structured_outputs_config.reasoning_parser)

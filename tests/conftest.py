@@ -3,6 +3,9 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from packaging.specifiers import SpecifierSet
+
+from devkit.stacks import ON_REQUEST, RECIPES
 
 # Two processes, split so that they take as long and seldom start the same server.
 _SECOND_PROCESS = {
@@ -14,17 +17,30 @@ _SECOND_PROCESS = {
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="add every stack and the slow tests")
+    parser.addoption("--release", choices=ON_REQUEST, help="run every_stack/ on this one instead")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    items[:] = filter(_is_for_its_stack, items)
     for item in items:
-        stack = getattr(item, "callspec", None) and item.callspec.params.get("stack")
-        is_second = {item.path.stem, stack} & _SECOND_PROCESS
+        is_second = {_stack(item) or item.path.stem} & _SECOND_PROCESS
         item.add_marker(pytest.mark.xdist_group("b" if is_second else "a"))
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
         items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _stack(item):
+    return getattr(item, "callspec", None) and item.callspec.params.get("stack")
+
+
+def _is_for_its_stack(item):
+    release = _stack(item) and RECIPES[_stack(item)].vllm_ascend
+    wanted = (
+        SpecifierSet(mark.args[0], prereleases=True) for mark in item.iter_markers("releases")
+    )
+    return all(release and release in each for each in wanted)
 
 
 def _is_slow(item):

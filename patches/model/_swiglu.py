@@ -13,6 +13,7 @@ _TAKE_A_LIMIT = (
     "_C_ascend::dispatch_ffn_combine",
 )
 _TAKES_NONE = "_C_ascend::dispatch_gmm_combine_decode"
+_CLAMPING_MODE = {"swiglu_mode": 1, "glu_alpha": 1.0, "glu_bias": 0.0}
 _NO_LIMIT = (
     "dsv4-patch: the experts ran in {}, which takes no SwiGLU limit. To run without it, set "
     "VLLM_ASCEND_DSV4_SKIP=swiglu-limit"
@@ -61,6 +62,8 @@ class LimitedExperts(TorchFunctionMode):  # type: ignore[misc]
             op, name = torch.ops._C_ascend.grouped_matmul_swiglu_quant_weight_nz, _TAKE_A_LIMIT[0]
         if name in _TAKE_A_LIMIT:
             kwargs = {**kwargs, "swiglu_limit": self._limit}
+        elif name == "_C_ascend::npu_dequant_swiglu_quant":
+            kwargs = {**kwargs, **_CLAMPING_MODE, "clamp_limit": self._limit}
         result = op(*args, **kwargs)
         # Where nothing is fused, the first grouped product is the one that feeds the activation.
         if (
@@ -71,7 +74,7 @@ class LimitedExperts(TorchFunctionMode):  # type: ignore[misc]
             result, self._is_done = [clamped(result[0], self._limit)], True
         if name == "npu::npu_dequant_swiglu_quant":
             raise NotImplementedError(_NO_LIMIT.format(name))
-        self._is_done |= name in (*_TAKE_A_LIMIT, _TAKES_NONE)
+        self._is_done |= name in (*_TAKE_A_LIMIT, _TAKES_NONE) or "_swiglu_quant" in str(name)
         return result
 
     def check(self) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.checkpoint import mtp_obstacles, obstacles, tensor_names
+from dsv4_patch.checkpoint import drafter_obstacles, missing_mtp_copies, obstacles, tensor_names
 from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk
 from dsv4_patch.patches._servers import names_v4
-from dsv4_patch.patches.model._config_file import config_on_disk
 
 patch = base_image_patch(
     "checkpoint-check",
@@ -23,9 +23,10 @@ def refuse_early(create: Callable[..., Any], arguments: Any) -> Any:
     config = config_on_disk(arguments)
     if names_v4(config.get("architectures")):
         found = list(obstacles(config))
-        speculation = arguments.speculative_config or {}
-        if str(speculation.get("method")).endswith("mtp") and not speculation.get("model"):
-            found += mtp_obstacles(config, tensor_names(Path(arguments.model)))
+        if method := chosen_drafter(arguments):
+            tensors = tensor_names(Path(arguments.model))
+            found += drafter_obstacles(method, config, tensors, has_dspark=False)
+            found += missing_mtp_copies(tensors)
         if found:
             raise Refusal(
                 f"vllm-ascend 0.13.0rc3 cannot run this checkpoint: {'; and '.join(found)}"

@@ -1,4 +1,4 @@
-"""Names the cure for the two ways in which 0.13.0rc3 cannot find its own V4 code.
+"""Names the cure for the ways in which 0.13.0rc3 cannot start its own V4 code.
 
 Setting the variable for the operator would not do: it is read before the model is known, and it
 changes the KV cache and the Mooncake connector of every other model.
@@ -10,12 +10,12 @@ from typing import Any
 
 from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._checkpoint import config_on_disk
 from dsv4_patch.patches._servers import names_v4
-from dsv4_patch.patches.model._config_file import config_on_disk
 
 patch = base_image_patch(
     "v4-prerequisites",
-    symptom="a missing variable or the broken PyPI wheel ends in an unrelated traceback.",
+    symptom="a missing variable, the PyPI wheel or an Ascend 950 ends in an unrelated traceback.",
     upstream="vllm-ascend commit 58ea73f959 mends the wheel, but was never released",
 )
 patch.assumes("vllm_ascend.patch.platform")
@@ -26,6 +26,8 @@ _BROKEN_WHEEL = (
     "and vllm_ascend/models/layer. Use the official image, or copy those folders from the sdist"
 )
 _SET_THE_VARIABLE = "on this release, DeepSeek-V4 needs: export USE_MULTI_BLOCK_POOL=1"
+# Its cache spec for that card has misspelt keywords, and spelt right, rows that no op of its reads.
+_NOT_ON_A5 = "this release cannot run DeepSeek-V4 on an Ascend 950: use vllm-ascend 0.23.0 or later"
 
 
 @patch.wraps("vllm_ascend.utils:adapt_patch", pinned=False)
@@ -43,10 +45,13 @@ def explain_missing_module(adapt_patch: Callable[..., Any], *args: Any, **kwargs
 def check_for_v4(create: Callable[..., Any], arguments: Any) -> Any:
     """Making the config can print the traceback, but a remote one is known only then."""
     from vllm_ascend import envs
+    from vllm_ascend.utils import AscendDeviceType, get_ascend_device_type
 
     cures = [_BROKEN_WHEEL] if _is_broken_wheel() else []
     if not envs.USE_MULTI_BLOCK_POOL:
         cures.append(_SET_THE_VARIABLE)
+    if get_ascend_device_type() is AscendDeviceType.A5:
+        cures = [_NOT_ON_A5]
     refusal = Refusal("; and ".join(cures))
     if cures and names_v4(config_on_disk(arguments).get("architectures")):
         raise refusal

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from dsv4_patch.checkpoint import DEFAULTS
+from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay.launch import logger
 from dsv4_patch.patches._base_image import MODEL, base_image_patch
 
@@ -35,8 +35,7 @@ def give_the_limit(init: Callable[..., None], moe: Any, config: Any, **given: An
     from dsv4_patch.patches.model._swiglu import ClampedActivation
 
     init(moe, config, **given)
-    # The reference reads a limit of 0 as none.
-    limit = float(getattr(config, "swiglu_limit", DEFAULTS["swiglu_limit"]) or "inf")
+    limit = swiglu_limit(config) or float("inf")
     moe.experts.dsv4_swiglu_limit = limit
     if moe.shared_experts is not None:
         moe.shared_experts.act_fn = ClampedActivation(moe.shared_experts.act_fn, limit)

@@ -8,7 +8,7 @@ keeps its shape, and the kernel is afterwards given the rows that it dropped.
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.patches._base_image import ATTENTION, RUNNER, base_image_patch
+from dsv4_patch.patches._base_image import ATTENTION, RUNNER, SCHEDULER, base_image_patch
 from dsv4_patch.patches._servers import runs_v4
 
 patch = base_image_patch(
@@ -24,7 +24,7 @@ patch.assumes(
 )
 
 
-@patch.wraps("vllm_ascend.core.kv_state_scheduler:KVStateScheduler.schedule")
+@patch.wraps(f"{SCHEDULER}.schedule")
 def no_drafts_in_prefill(schedule: Callable[..., Any], scheduler: Any) -> Any:
     """They were made for a token in mid-prompt, and would push the chunk's stored tail along."""
     for request in scheduler.running:

@@ -1,10 +1,13 @@
 """The base image and its servers, which all the tests share."""
 
+from functools import cache
+
 import pytest
 
 from devkit.models import TINY_LLAMA, TINY_V4, write_model
 from devkit.server import OVERLAY_ON
 from devkit.stacks import BASE_IMAGE
+from devkit.twin import start_oracle, write_checkpoint
 from support.launching import PLAIN_TEMPLATE, SMALL, api
 from support.servers import Servers
 
@@ -39,6 +42,18 @@ def llama(tmp_path_factory):
     tokenizer.write_bytes(tokenizer.read_bytes().replace("｜DSML｜".encode(), b"<unused>"))
     (folder / "quant_model_description.json").unlink()
     return folder
+
+
+@pytest.fixture(scope="session")
+def oracle(image):
+    with start_oracle(image) as oracle:
+        yield oracle
+
+
+@pytest.fixture(scope="session")
+def checkpoint(image, tmp_path_factory):
+    """Takes the writer's options."""
+    return cache(lambda *options: write_checkpoint(image, tmp_path_factory.mktemp("v4"), *options))
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ def failed_start(image, model, flags, variables):
 def refusal(*launch):
     """The one line with which the overlay stops a server."""
     log = failed_start(*launch)
-    assert "Traceback" not in log
+    # Later releases log one for each optional package that is missing.
+    assert log.count("Traceback") == log.count("was found but failed to import")
     (line,) = (each for each in log.splitlines() if "dsv4-patch: " in each)
     return line
 

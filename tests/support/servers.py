@@ -3,10 +3,12 @@
 from contextlib import ExitStack
 from functools import cached_property
 
+from devkit.forking import forking
 from devkit.image import Image
 from devkit.models import TINY_V4, write_model
 from devkit.server import V4_FLAGS, ServerExited, mtp, production_flags
-from devkit.stacks import BASE_IMAGE, STACKS
+from devkit.soak import start_soak
+from devkit.stacks import BASE_IMAGE, RECIPES
 from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
 
 
@@ -19,7 +21,7 @@ class Servers(ExitStack):
         self._failure = None
 
     def since(self, vllm_minor):
-        return int(STACKS[self.name].vllm.split(".")[1]) >= vllm_minor
+        return int(RECIPES[self.name].vllm.split(".")[1]) >= vllm_minor
 
     @property
     def has_call_grammar(self):
@@ -32,7 +34,11 @@ class Servers(ExitStack):
         # Collecting less often takes a sixth off importing vllm, which is most of the tests' time.
         (site_packages,) = image.folder.glob("lib/*/site-packages")
         (site_packages / "lazy_collector.pth").write_text("import gc; gc.set_threshold(200_000)")
-        return image
+        return self.enter_context(forking(image))
+
+    @cached_property
+    def soak(self):
+        return self.enter_context(start_soak(self.image, **PATCHED))
 
     @cached_property
     def v4(self):

@@ -1,14 +1,34 @@
 """What the tests on the twin have in common."""
 
+from contextlib import contextmanager
+
+from devkit.server import FORK
+from devkit.twin import FP32, serve_on_twin
+from support.launching import PATCHED
+
 # A fault must show by far more than the tolerance.
 CLEARLY_WRONG = 1e-3
 
 SIZES = ("--max-model-len", "9000", "--max-num-seqs", "4", "--max-num-batched-tokens", "1024")
 EAGER = (*SIZES, "--enforce-eager")
+# After the base image. With one rank in the engine's own process, 0.26.0rc1 cannot start.
+PAGED = (*EAGER, "--max-num-batched-tokens", "256", "--distributed-executor-backend", "mp")
 # Decoding from these crosses 128, 256, 384 and 768. The last chunk of 303 ends one short of a
 # group of 4, which a draft would complete.
 BEFORE_BOUNDARIES = (101, 245, 303, 370, 740)
 TOKENS_TO_CROSS = 45
+
+
+def twin_starter(image, checkpoint, *always_written_with):
+    @contextmanager
+    def start(flags, variables=PATCHED, written_with=()):
+        """A server in fp32, whose caches hold NaN until they are written."""
+        folder = checkpoint(*always_written_with, *written_with)
+        with serve_on_twin(image, folder, flags, **FORK | FP32 | variables) as server:
+            server.probe("poison")
+            yield server
+
+    return start
 
 
 def has_mixed_batch(run):

@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from dsv4_patch.checkpoint import mtp_obstacles, obstacles, tensor_names
+from dsv4_patch.checkpoint import drafter_obstacles, missing_mtp_copies, obstacles, tensor_names
 
 FLASH = {"num_hidden_layers": 43, "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0]}
 MTP = {"mtp.0.e_proj.weight", "mtp.0.head.weight", "mtp.0.emb.tok_emb.weight"}
@@ -59,7 +59,29 @@ def test_what_cannot(change, cause):
     ],
 )
 def test_tensor_names_tell_the_drafter_before_the_config_does(config, tensors, cause):
-    assert [cause in each for each in mtp_obstacles(config, tensors)] == [True] * bool(cause)
+    found = [*drafter_obstacles("mtp", config, tensors, False), *missing_mtp_copies(tensors)]
+    assert [cause in each for each in found] == [True] * bool(cause)
+
+
+@pytest.mark.parametrize(
+    ("method", "tensors", "has_dspark", "cure"),
+    [
+        ("dspark", {"mtp.2.markov_head.markov_w1.weight"}, True, None),
+        (
+            "dspark",
+            {"mtp.2.markov_head.markov_w1.weight"},
+            False,
+            "on vllm-ascend 0.26.0rc1 or later",
+        ),
+        ("mtp", {"mtp.2.markov_head.markov_w1.weight"}, True, 'use "method": "dspark"'),
+        ("dspark", MTP, True, 'use "method": "mtp"'),
+        ("dspark", MTP, False, 'use "method": "mtp"'),
+        ("dspark", {"embed.weight"}, True, "remove --speculative-config"),
+    ],
+)
+def test_the_cure_names_the_release_or_the_method(method, tensors, has_dspark, cure):
+    found = drafter_obstacles(method, {}, tensors, has_dspark)
+    assert [each.endswith(cure) for each in found] == [True] * bool(cure)
 
 
 def test_names_come_from_every_shard_or_from_none(tmp_path):

@@ -4,16 +4,33 @@ import pytest
 
 from devkit.stacks import BASE_IMAGE, STACKS
 from support.servers import Servers
+from support.twin import twin_starter
 
 _STACKS = [
     pytest.param(name, marks=() if name == BASE_IMAGE else pytest.mark.slow) for name in STACKS
 ]
 
 
-@pytest.fixture(scope="package", params=_STACKS)
+def pytest_generate_tests(metafunc):
+    release = metafunc.config.getoption("--release")
+    metafunc.parametrize("stack", [release] if release else _STACKS, indirect=True, scope="package")
+
+
+@pytest.fixture(scope="package")
 def stack(request, base_image, tmp_path_factory):
     if request.param == BASE_IMAGE:
         yield base_image
         return
     with Servers(request.param, tmp_path_factory.mktemp("stack")) as servers:
         yield servers
+
+
+@pytest.fixture(scope="package")
+def twin(stack, checkpoint):
+    """For the releases after the base image, which has on_twin/."""
+    return twin_starter(stack.image, checkpoint, "--official-keys-only", "--short-yarn")
+
+
+@pytest.fixture
+def soak(stack):
+    return stack.soak

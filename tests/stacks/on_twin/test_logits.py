@@ -75,10 +75,20 @@ def test_each_patch_to_the_maths_is_needed(twin, oracle, patch):
 @slow
 def test_preempted_requests_are_recomputed_exactly(twin, oracle):
     """The pool holds two ratio-128 blocks, and each request needs one from its 128th token on."""
-    flags = (*EAGER, *mtp(2), "--max-model-len", "1024", "--gpu-memory-utilization", "0.083")
+    flags = (*EAGER, *mtp(2), "--max-model-len", "1024", "--num-gpu-blocks-override", "128")
     with twin(flags) as server:
         run = in_chunks(server, 128, 110, 113, 116, 119, new_tokens=40)
     assert run.preempted > 0
+    assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
+
+
+@slow
+def test_the_last_blocks_of_the_rebalanced_pools_fit_their_tensors(twin, oracle):
+    """The twin refuses a row past a tensor's end. Stock's pools would hold one of these."""
+    flags = (*EAGER, "--max-num-seqs", "12", "--num-gpu-blocks-override", "256")
+    with twin(flags) as server:
+        run = in_chunks(server, 0, *range(128, 140), new_tokens=3)
+    assert max(map(len, run.steps)) > 8
     assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from devkit.models import TINY_V4, write_model
-from devkit.server import mtp
-from support.launching import PATCHED, SMALL, STOCK, api, failed_start, refusal
+from devkit.server import FORK, mtp
+from support.launching import PATCHED, SMALL, STOCK, api, failed_start, refusal, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -26,3 +26,23 @@ def test_stock_starts_on_the_wrong_layers_and_drafter_and_has_no_cure_for_fp8(im
     assert "ModelSlim" not in failed_start(
         image, write_model(tmp_path, TINY_V4 | FP8), SMALL, STOCK
     )
+
+
+_ON_A5 = """
+    import sys
+    from vllm import LLM
+    from vllm_ascend import utils
+
+    utils._ascend_device_type = utils.AscendDeviceType.A5
+    LLM(sys.argv[1], enforce_eager=True, skip_tokenizer_init=True, max_model_len=1024)
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [(PATCHED, "Ascend 950: use vllm-ascend 0.23.0"), (STOCK, "argument 'nope_dytpe'")],
+    ids=["patched", "stock"],
+)
+def test_an_ascend_950(image, checkpoint, variables, message):
+    done = run_python(image, _ON_A5, checkpoint(), status=1, **variables, **FORK)
+    assert message in done.stdout + done.stderr

@@ -1,0 +1,40 @@
+"""What the operator asked for, before vllm has tried to make anything of it."""
+
+from typing import Any
+
+from dsv4_patch.overlay.declaration import Seam
+from dsv4_patch.overlay.process import current_overlay
+
+_DSPARK = "vllm_ascend.models.deepseek_v4.dspark | vllm_ascend.models.deepseek_v4_dspark"
+
+
+def config_on_disk(arguments: Any) -> dict[str, Any]:
+    """`arguments` are EngineArgs."""
+    from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
+
+    overrides = arguments.hf_overrides if isinstance(arguments.hf_overrides, dict) else {}
+    try:
+        folder = arguments.hf_config_path or arguments.model
+        return {**get_hf_file_to_dict("config.json", folder, arguments.revision), **overrides}
+    except Exception:
+        # vllm is about to read the same file, and will say what is wrong with it.
+        return {}
+
+
+def chosen_drafter(arguments: Any) -> str | None:
+    """`mtp` or `dspark`, if that is to be loaded from the target's own checkpoint."""
+    speculation = arguments.speculative_config or {}
+    method, model = (
+        speculation.get(key) or getattr(arguments, f"spec_{key}", None)
+        for key in ("method", "model")
+    )
+    if model not in (None, arguments.model):
+        return None
+    if str(method).endswith("mtp") and "dspark" in arguments.model.lower() and has_dspark():
+        # vllm goes by the folder's name, and may yet choose DSpark itself.
+        return None
+    return next((each for each in ("mtp", "dspark") if str(method).endswith(each)), None)
+
+
+def has_dspark() -> bool:
+    return current_overlay().upstream.find(Seam.parse(_DSPARK)) is not None

@@ -1,0 +1,48 @@
+"""These releases build the shared expert with no SwiGLU limit. With int8 weights they run it in a
+kernel that is given the limit, but applies it only to grouped rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.checkpoint import swiglu_limit
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._servers import runs_v4
+
+_RUN_SHARED = "vllm_ascend.ops.fused_moe.fused_moe:AscendFusedMoE._forward_shared_experts"
+
+patch = Patch(
+    "shared-expert-limit",
+    symptom="the shared expert ignores swiglu_limit.",
+    releases={"vllm-ascend": ">=0.20.2rc1,<0.23.0rc1"},
+    upstream="vllm-ascend commits 2f69c377b1 and d73c81daeb",
+    delete_when="no release before 0.23.0rc1 is supported",
+    affects=runs_v4,
+    needed_with=MODEL,
+    not_needed_with="vllm_ascend.core.kv_state_scheduler | vllm_ascend.core.kv_cache_interface",
+)
+patch.assumes(f"{MODEL}:DeepseekV2MLP")
+
+
+@patch.wraps(f"{MODEL}:DeepseekV4MoE.__init__", pinned=False)
+def clamp_the_activation(init: Callable[..., None], moe: Any, config: Any, **given: Any) -> None:
+    from dsv4_patch.patches.model._swiglu import ClampedActivation
+
+    init(moe, config, **given)
+    if moe.shared_experts is not None and (limit := swiglu_limit(config)):
+        moe.shared_experts.act_fn = ClampedActivation(moe.shared_experts.act_fn, limit)
+
+
+@patch.wraps(_RUN_SHARED)
+def use_that_activation(run: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Upstream runs the expert's own layers for any type of weight but the two that it fuses."""
+    from dsv4_patch.patches.model._swiglu import ClampedActivation
+
+    if not isinstance(getattr(layer._shared_experts, "act_fn", None), ClampedActivation):
+        return run(layer, *args, **kwargs)
+    quant_type, layer.quant_type = layer.quant_type, None
+    try:
+        return run(layer, *args, **kwargs)
+    finally:
+        layer.quant_type = quant_type

@@ -1,0 +1,35 @@
+"""Stops a drafter that the release or the checkpoint lacks, before the target has loaded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dsv4_patch.checkpoint import drafter_obstacles, tensor_names
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, MODEL
+from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk, has_dspark
+from dsv4_patch.patches._servers import names_v4, runs_v4
+
+patch = Patch(
+    "drafter-check",
+    symptom="the wrong speculative method fails only once the target has loaded, or obscurely.",
+    releases={"vllm-ascend": ">=0.20.2rc1"},
+    upstream="none",
+    delete_when="upstream checks the method against the checkpoint",
+    affects=runs_v4,
+    needed_with=MODEL,
+    # There, checkpoint-check names this with every other obstacle.
+    not_needed_with="vllm_ascend.core.kv_state_scheduler",
+)
+
+
+@patch.wraps(CREATE_MODEL_CONFIG, pinned=False)
+def refuse_early(create: Callable[..., Any], arguments: Any) -> Any:
+    if method := chosen_drafter(arguments):
+        config = config_on_disk(arguments)
+        if names_v4(config.get("architectures")):
+            tensors = tensor_names(Path(arguments.model))
+            for obstacle in drafter_obstacles(method, config, tensors, has_dspark()):
+                raise Refusal(f"this checkpoint cannot draft with {method}: {obstacle}")
+    return create(arguments)
