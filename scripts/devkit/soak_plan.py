@@ -17,7 +17,7 @@ def synchronous(release: str) -> tuple[str, ...]:
 def soak_plan(release: str) -> dict[str, dict[str, Any]]:
     """Arguments for `Soak.run`, less the traffic. A tight cache holds about one longest request."""
     minor, sync = int(RECIPES[release].vllm.split(".")[1]), synchronous(release)
-    tight, roomy = (0.6, 4) if release == BASE_IMAGE else (10, 60)
+    tight, roomy = (0.6, 4) if release == BASE_IMAGE else (11, 60)
     small_blocks = ("--block-size", "32") if minor > 20 else ()
     long_drafts = dspark(5) if minor >= 25 else mtp(3)
     servers = {

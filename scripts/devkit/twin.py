@@ -32,9 +32,9 @@ def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
     return folder
 
 
-def graph_mode() -> tuple[str, ...]:
-    """The production line's, less two fusion passes whose ops V4 does not use."""
-    passes = {"fuse_norm_quant": False, "fuse_qknorm_rope": False}
+def graph_mode(*also_off: str) -> tuple[str, ...]:
+    """The production line's, less the fusion passes whose ops V4 does not use."""
+    passes = dict.fromkeys(("fuse_norm_quant", "fuse_qknorm_rope", *also_off), False)
     additional = {"multistream_overlap_shared_expert": True, "ascend_compilation_config": passes}
     return (
         *("--compilation-config", '{"cudagraph_mode": "FULL_DECODE_ONLY"}'),

@@ -1,5 +1,7 @@
 """The real scheduler and KV managers at V4-Flash's sizes, checked row by row."""
 
+import re
+
 import pytest
 
 from devkit.server import mtp
@@ -51,3 +53,17 @@ def test_async_drafts_keep_their_window(soak):
     chats = {"arguments": {"count": 8, "prompt": 200, "reply": 200}, "kv_gib": 10}
     assert soak.run(*launch, **chats).faults == {}
     assert "freed block" in soak.run(*launch, **chats, without=["async-window"]).faults
+
+
+@pytest.mark.releases(">=0.20.2rc1")
+def test_the_least_memory_that_starts_holds_the_longest_request(stack, soak):
+    def in_the_least_memory(*without):
+        launch = ((*SIZES, *ASYNC, *mtp(2)), "alike")
+        longest = {"arguments": {"count": 2, "prompt": 65_530, "reply": 6}, "without": without}
+        refusal = soak.run(*launch, **longest, kv_gib=1).faults["crash"]
+        needed = float(re.search(r"([\d.]+) GiB KV cache is needed", refusal)[1])
+        return soak.run(*launch, **longest, kv_gib=needed + 0.01)
+
+    assert in_the_least_memory().faults == {}
+    if not stack.since(31):
+        assert list(in_the_least_memory("longest-request").faults) == ["hang"]

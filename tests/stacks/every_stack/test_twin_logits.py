@@ -3,7 +3,7 @@
 import pytest
 
 from devkit.server import mtp
-from devkit.twin import TOLERANCE, W8A8, random_prompts
+from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.launching import without
 from support.twin import CLEARLY_WRONG, PAGED, has_mixed_batch
 
@@ -52,6 +52,19 @@ def test_float_weights_and_mtp(stack, twin, oracle):
         assert oracle.draft_error(server.checkpoint, runs[0]).worst < TOLERANCE
         for run in wrong:
             assert oracle.draft_error(server.checkpoint, run).worst > CLEARLY_WRONG
+
+
+@pytest.mark.releases("==0.20.2rc1")
+def test_compiled_with_decode_replayed_from_graphs(twin, oracle):
+    """This release has the most patches inside the graph."""
+    drafts = '{"method": "mtp", "num_speculative_tokens": 2, "enforce_eager": true}'
+    flags = [flag for flag in PAGED if flag != "--enforce-eager"]
+    flags += (*graph_mode("enable_npugraph_ex", "fuse_muls_add"), "--speculative-config", drafts)
+    with twin((*flags, *W8A8), written_with=("--w8a8",)) as server:
+        run = server.generate(random_prompts(140, 150), 10)
+    assert run.ranks[0]["events"]["graph replays"] > 0
+    assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
+    assert oracle.draft_error(server.checkpoint, run).worst < TOLERANCE
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dsv4_twin.kernels import loan
 from torch_npu import _C, npu
 
 __all__ = ["_C", "npu"]
+__version__ = torch.__version__
 
 # Number formats of the Ascend 950, which are only named at import.
 float4_e2m1fn_x2, float8_e8m0fnu, hifloat8 = object(), object(), object()

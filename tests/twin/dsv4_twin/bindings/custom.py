@@ -22,6 +22,10 @@ _COMMON = {
     "moe_gating_top_k_hash": experts.gate,
     "grouped_matmul_swiglu_quant_weight_nz_tensor_list": experts.grouped_swiglu_quant_list,
 }
+_TRITON_KERNELS = {
+    "triton_q_rms(Tensor x, float epsilon) -> Tensor": elementwise.unweighted_rms_norm,
+    "muls_add_triton(Tensor x, Tensor y, float scale) -> Tensor": elementwise.scale_and_add,
+}
 
 
 def bind_custom_ops(own):
@@ -35,6 +39,14 @@ def bind_custom_ops(own):
             custom.implement(name, function, traceable=name.startswith("npu_hc_"))
     sys.modules["vllm_ascend.vllm_ascend_C"] = ModuleType("vllm_ascend.vllm_ascend_C")
     return custom
+
+
+def bind_traced_kernels():
+    """torch.compile cannot follow the Triton interpreter, so these two are ops."""
+    triton = Namespace("dsv4_twin", _TRITON_KERNELS)
+    for name, function in zip(triton.names, _TRITON_KERNELS.values(), strict=True):
+        triton.implement(name, function, traceable=True)
+    return triton
 
 
 def unquantised(x, dst_type=None):

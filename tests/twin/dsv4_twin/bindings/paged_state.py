@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import torch_npu
-from dsv4_twin.bindings.custom import But, bind_custom_ops, unquantised
+from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
 from dsv4_twin.ops import attention, compressor, elementwise, experts, hyper_connections
 from dsv4_twin.ops.contract import EXACT
 
@@ -41,10 +41,11 @@ def bind():
     # It counts the card's cores, which only sets how a kernel's work is shared out.
     cores = import_module("vllm_ascend.ops.triton.triton_utils")
     cores._NUM_AICORE = cores._NUM_VECTORCORE = 1
-    import_module("vllm_ascend.models.deepseek_v4")
+    triton = bind_traced_kernels()
+    import_module("vllm_ascend.models.deepseek_v4").muls_add_triton = triton.ops.muls_add_triton
     for module in _attention_modules():
         # Its import is skipped without Triton.
-        module.triton_q_rms = elementwise.unweighted_rms_norm
+        module.triton_q_rms = triton.ops.triton_q_rms
     _stand_in_for_the_accelerator()
     initialise = NPUWorker.initialize_from_config
 
@@ -58,7 +59,7 @@ def bind():
     if EXACT:
         NPUWorker.initialize_from_config = initialise_in_fp32
         _keep_the_indexer_in_fp32()
-    return custom
+    return custom, triton
 
 
 def _stand_in_for_the_accelerator():
@@ -68,7 +69,7 @@ def _stand_in_for_the_accelerator():
         setattr(torch.accelerator, name, getattr(npu, name))
     torch.accelerator.empty_cache = torch.accelerator.synchronize = npu.synchronize
     torch.accelerator.get_memory_info = npu.mem_get_info
-    torch.accelerator.current_stream = npu.current_stream
+    torch.accelerator.current_stream = lambda device=None: npu.current_stream()
     torch.accelerator.set_stream = npu.set_stream
     torch.Stream, torch.Event = npu.Stream, npu.Event
 

@@ -5,26 +5,19 @@ from functools import wraps
 import torch
 
 import torch_npu
-from dsv4_twin.bindings.custom import But, bind_custom_ops, unquantised
-from dsv4_twin.bindings.library import Namespace
-from dsv4_twin.ops import compressor, elementwise, experts
+from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
+from dsv4_twin.ops import compressor, experts
 from dsv4_twin.ops.contract import EXACT
 
 _CUSTOM_OPS = {
     "compressor": compressor.tail_storing_compressor,
     "grouped_matmul_swiglu_quant_weight_nz": experts.grouped_swiglu_quant,
 }
-_TRITON_KERNELS = {
-    "triton_q_rms(Tensor x, float epsilon) -> Tensor": elementwise.unweighted_rms_norm,
-    "muls_add_triton(Tensor x, Tensor y, float scale) -> Tensor": elementwise.scale_and_add,
-}
 
 
 def bind():
     custom = bind_custom_ops(_CUSTOM_OPS)
-    triton = Namespace("dsv4_twin", _TRITON_KERNELS)
-    for name, function in zip(triton.names, _TRITON_KERNELS.values(), strict=True):
-        triton.implement(name, function, traceable=True)
+    triton = bind_traced_kernels()
     from vllm_ascend.attention import dsa_v1
     from vllm_ascend.models import deepseek_v4
 

@@ -60,23 +60,30 @@ def rotate_slice_in_place(x, r1, r2, rotary_mode, partial_slice, negate_sin=Fals
 
 
 def scatter_rows_in_place(x, indices, updates):
-    """Callers rely on -1 being skipped, and on the two lists' lengths being free to differ."""
-    rows, count = indices[:, 0].long(), min(len(indices), len(updates))
+    """Callers rely on -1 being skipped."""
+    rows = indices[:, 0].long()
     require(bool(((rows >= -1) & (rows < len(x))).all()), f"rows below {len(x)}: {rows.tolist()}")
     require(updates.dtype == x.dtype, f"updates of {x.dtype}, not {updates.dtype}")
-    values = unwritten(len(rows), *x.shape[1:], dtype=x.dtype)
-    values[:count] = updates[:count].reshape(count, *x.shape[1:])
-    x[rows[rows >= 0]] = values[rows >= 0]
+    x[rows[rows >= 0]] = _one_for_each(indices, updates, x.shape[1:])[rows >= 0]
 
 
 def scatter_pages_in_place(var, indices, update):
     """An index is a block and a row. A negative one is skipped."""
     require(update.dtype == var.dtype, f"updates of {var.dtype}, not {update.dtype}")
-    require(len(update) >= len(indices), f"an update an index: {len(update)} for {len(indices)}")
     kept = (indices >= 0).all(dim=1)
     blocks, rows = indices[kept].long().unbind(1)
     require(bool((blocks < len(var)).all()), f"blocks below {len(var)}: {blocks.tolist()}")
-    var[blocks, rows] = update[: len(indices)][kept].reshape(-1, *var.shape[2:])
+    var[blocks, rows] = _one_for_each(indices, update, var.shape[2:])[kept]
+
+
+def _one_for_each(indices, updates, shape):
+    """Callers rely on the two lists' lengths being free to differ."""
+    values, count = (
+        unwritten(len(indices), *shape, dtype=updates.dtype),
+        min(len(indices), len(updates)),
+    )
+    values[:count] = updates[:count].reshape(count, *shape)
+    return values
 
 
 def transpose_batch_matmul(x, weight, bias, scale, perm_x1, perm_x2, perm_y, batch_split_factor):

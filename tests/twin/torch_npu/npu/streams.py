@@ -2,6 +2,8 @@
 
 from contextlib import nullcontext
 
+import torch
+
 
 class Event:
     def __init__(self, *args, **kwargs):
@@ -25,6 +27,8 @@ class ExternalEvent(Event):
 
 
 class Stream:
+    device = torch.device("cpu")
+
     def __init__(self, *args, **kwargs):
         pass
 
