@@ -3,6 +3,7 @@ a whole one, so few can run at once. It also starts with pools that no request o
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -53,19 +54,24 @@ def size_the_pools(plan: Callable[..., Any], config: Any, specs: Any, memory: An
 
 
 @patch.wraps(f"{COORDINATOR}.__init__")
-def match_the_tensors(init: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+def match_the_tensors(
+    init: Callable[..., None], self: Any, plan: Any, *args: Any, **kwargs: Any
+) -> None:
     from vllm.v1.core.block_pool import BlockPool
 
-    init(self, *args, **kwargs)
-    if not _has_two_pools(plan := self.kv_cache_config):
+    if not _has_two_pools(plan):
+        init(self, plan, *args, **kwargs)
         return
-    group, both = plan.kv_cache_groups[1], self.block_pool
-    size = next(t.size for t in plan.kv_cache_tensors if t.shared_by[0] in group.layer_names)
-    both.block_pools[1] = BlockPool(
-        size // (group.kv_cache_spec.page_size_bytes * COARSE_RATIO),
-        *(both.enable_caching, both.hash_block_size),
-        *(both.enable_kv_cache_events, both.metrics_collector),
-    )
+    # Upstream first makes pools in its own proportion, and neither may be empty.
+    init(self, replace(plan, num_blocks=max(plan.num_blocks, COARSE_RATIO)), *args, **kwargs)
+    both = self.block_pool
+    for index, group in enumerate(plan.kv_cache_groups):
+        size = next(t.size for t in plan.kv_cache_tensors if t.shared_by[0] in group.layer_names)
+        both.block_pools[index] = BlockPool(
+            size // (group.kv_cache_spec.page_size_bytes * group.kv_cache_spec.compress_ratio),
+            *(both.enable_caching, both.hash_block_size),
+            *(both.enable_kv_cache_events, both.metrics_collector),
+        )
     both.num_gpu_blocks = sum(pool.num_gpu_blocks for pool in both.block_pools)
 
 

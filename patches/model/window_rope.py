@@ -24,7 +24,8 @@ patch.uses(f"{_ROPE}.__init__", "rope_groups", "scaling_factor", "max_position_e
 
 @patch.wraps(f"{_ROPE}.__init__", pinned=False)
 def leave_out_yarn(init: Callable[..., None], rope: Any, **given: Any) -> None:
-    if given.get("rope_groups") == ["default"] and runs_v4(given["vllm_config"]):
+    # Only V4 and V4.1 build this class, and V4.1 says for itself whether it wants YaRN.
+    if given.get("rope_groups") == ["default"] and "apply_yarn_scaling" not in given:
         if "original_max_position_embeddings" in given:
             # 0.13.0rc3's own way to turn it off.
             given["original_max_position_embeddings"] = 0

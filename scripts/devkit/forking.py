@@ -43,7 +43,9 @@ class _ForkingImage(Image):
 
     def start(self, command: Sequence[str | Path], log: Path, **variables: str) -> Process:
         """A server that is to spawn its engine starts cold, as an operator's does."""
-        if command[:2] != self.vllm or variables.get("VLLM_WORKER_MULTIPROC_METHOD") != "fork":
+        is_forking = variables.get("VLLM_WORKER_MULTIPROC_METHOD") == "fork"
+        # The zygote has read its path already.
+        if command[:2] != self.vllm or not is_forking or "PYTHONPATH" in variables:
             return super().start(command, log, **variables)
         log.write_bytes(b"")
         launch = json.dumps([command[1:], variables, log], default=str)

@@ -112,10 +112,10 @@ def test_accepting_needs_evidence_for_the_model_and_none_for_the_front_end(tree,
     assert "needs a --name" in compat(tree, "--accept", status=2, repo=repo)
     accept = (tree, "--accept", "--name", "edited")
     unverified = compat(*accept, status=0, repo=repo).partition("stay off there: ")[2]
-    assert "window-rope" in unverified
+    assert "swiglu-limit" in unverified
     assert "chat-completions" not in unverified
-    compat(*accept, "--verified", "window-rope", status=0, repo=repo)
-    assert "window-rope" not in compat(tree, status=0, repo=repo).partition("stay off there: ")[2]
+    compat(*accept, "--verified", "swiglu-limit", status=0, repo=repo)
+    assert "swiglu-limit" not in compat(tree, status=0, repo=repo).partition("stay off there: ")[2]
 
 
 def test_a_release_that_lacks_a_target_cannot_be_accepted(tree, tmp_path):

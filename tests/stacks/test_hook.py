@@ -5,7 +5,9 @@ import json
 import pytest
 
 from devkit.server import OVERLAY_ON
-from dsv4_patch.overlay.discovery import discover
+from devkit.stacks import BASE_IMAGE
+from dsv4_patch.overlay.discovery import discover, lock_path
+from dsv4_patch.overlay.lock import read_lock
 from support.launching import PATCHED, STOCK, execute, run_python
 
 SWITCH = "VLLM_ASCEND_APPLY_DSV4_PATCH"
@@ -71,8 +73,11 @@ def test_an_unknown_name_fails_every_import_of_vllm_and_status(image):
     ("variables", "state"), [({}, "off"), (PATCHED, "pending"), (STOCK, "off")]
 )
 def test_status_gives_every_patchs_state(image, variables, state):
-    for_later_releases = {"renderer", "rust-frontend"}
-    expected = {patch.name: state for patch in discover() if patch.name not in for_later_releases}
+    lock = read_lock(lock_path())
+    fitting = {name for name, fits in lock.items() if BASE_IMAGE in fits[0].releases}
+    by_default = {patch.name for patch in discover() if not patch.opt_in_group}
+    expected = dict.fromkeys(fitting & by_default, state)
+    assert {"launch-check", "tool-parser", "pool-sizes", "window-rope"} <= set(expected)
     assert status(image, **variables).items() >= expected.items()
 
 

@@ -18,8 +18,9 @@ _HEAD = """\
 
 A plain number is a vllm-ascend release with its image's vllm. `vllm-` is vllm alone.
 
-- **Run**: the HTTP suite runs against that release's real code on a CPU, in every CI run.
-- **Static**: `scripts/compat` finds in its source what each patch needs. No test runs it.
+- **Run**: the tests run against that release's real code on a CPU, in every CI run.
+- **Static**: `scripts/compat` finds in its source what each patch needs. CI does not run it, but a
+  model, cache or drafter patch is on only where its test has passed on the same fingerprints.
 
 Nothing has run on an NPU. `dsv4-patch status` gives the verdict for any other install.
 """

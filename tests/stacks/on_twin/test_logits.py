@@ -74,10 +74,10 @@ def test_each_patch_to_the_maths_is_needed(twin, oracle, patch):
 
 @slow
 def test_preempted_requests_are_recomputed_exactly(twin, oracle):
-    """The pool holds two ratio-128 blocks, and each request needs one from its 128th token on."""
-    flags = (*EAGER, *mtp(2), "--max-model-len", "1024", "--num-gpu-blocks-override", "128")
-    with twin(flags) as server:
-        run = in_chunks(server, 128, 110, 113, 116, 119, new_tokens=40)
+    """The pool has too few ratio-128 blocks, and each request needs one from its 128th token on."""
+    flags = (*EAGER, *mtp(2), "--max-model-len", "1024", "--max-num-seqs", "14")
+    with twin((*flags, "--num-gpu-blocks-override", "128")) as server:
+        run = in_chunks(server, 128, *range(110, 124), new_tokens=22)
     assert run.preempted > 0
     assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
 

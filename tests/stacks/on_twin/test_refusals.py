@@ -32,7 +32,9 @@ _ON_A5 = """
     import sys
     from vllm import LLM
     from vllm_ascend import utils
+    import torch_npu
 
+    torch_npu.npu.get_soc_version = lambda: 260
     utils._ascend_device_type = utils.AscendDeviceType.A5
     LLM(sys.argv[1], enforce_eager=True, skip_tokenizer_init=True, max_model_len=1024)
 """

@@ -43,8 +43,6 @@ def has_a_real_worker():
 @cache
 def power_on():
     """The result keeps the op libraries alive."""
-    if not has_a_real_worker():
-        return []
     OnTheCpu().__enter__()
     torch.Tensor.npu = lambda tensor: tensor
     # This makes torch.empty fill its result with NaN.

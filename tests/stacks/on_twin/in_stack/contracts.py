@@ -4,8 +4,9 @@ import torch
 
 import torch_npu
 from dsv4_twin import ledger
+from dsv4_twin.device import power_on
 
-torch.npu.set_device(0)
+power_on()
 
 
 def compress(tokens, ratio, table=(1, 2), hidden=1024, dtype=torch.bfloat16, spare_rope_rows=0):

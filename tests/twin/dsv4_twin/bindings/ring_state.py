@@ -1,4 +1,4 @@
-"""vllm-ascend 0.13.0rc3: its custom ops, its Triton kernels, and its fixed precisions."""
+"""vllm-ascend 0.13.0rc3, which keeps the window and the compressor's state in rings."""
 
 from functools import wraps
 

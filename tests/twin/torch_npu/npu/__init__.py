@@ -31,7 +31,8 @@ default_stream = current_stream
 
 def set_device(device):
     global _is_on
-    power_on()
+    if has_a_real_worker():
+        power_on()
     _is_on = True
 
 
