@@ -6,6 +6,7 @@ rows of any group that it completes, through a block table that maps the call's 
 """
 
 from collections.abc import Iterator
+from math import ceil
 from typing import NamedTuple
 
 BLOCK = 128
@@ -15,6 +16,10 @@ OVERLAPPING_RATIO = 4
 
 # Where the kernel's work is cut into slices, it may store one more group than it must.
 _LONGEST_OVERLAPPING_TAIL = 3 * OVERLAPPING_RATIO
+
+# Where a snapshot keeps a layer's states, each as a page of indexer keys and a place in it: the
+# attention's values and scores, then the indexer's, which are a quarter of the size.
+STATE_PAGES = ((0, 0), (1, 0), (2, 0), (2, 1))
 
 
 class Mapping(NamedTuple):
@@ -61,6 +66,11 @@ def spans_lost_to_drafts(start: int, end: int, ratio: int) -> Iterator[range]:
         stop = group + ratio - (ratio != OVERLAPPING_RATIO)
         if span := range(max(start, group), stop):
             yield span
+
+
+def snapshot_blocks(windows: int, fine_layers: int) -> int:
+    """A fine block has room for one layer's window in each ratio-4 layer."""
+    return max(ceil(windows / fine_layers), 1 + STATE_PAGES[-1][0])
 
 
 def can_lose_rows(drafts: int, ratio: int) -> bool:

@@ -81,8 +81,8 @@ class Patch:
     # Upstream lacks the feature if this symbol is absent, and has the fix if that one is there.
     needed_with: str | None = None
     not_needed_with: str | None = None
-    # Another patch, without which this one stays off.
-    builds_on: str | None = None
+    # Other patches, without any of which this one stays off.
+    builds_on: tuple[str, ...] = ()
     # Its job is to pass the settings on, so it must work when they skip `all`.
     carries_settings: bool = False
 
@@ -143,7 +143,9 @@ class Patch:
 
         return declare
 
-    def wraps_actor_method(self, symbol: str) -> Callable[[Function], Function]:
+    def wraps_actor_method(
+        self, symbol: str, *, after: str | None = None
+    ) -> Callable[[Function], Function]:
         """As `wraps`, for a class that Ray may pickle, which drops a wrapt wrapper without a word.
 
         The target's body is not pinned.
@@ -157,7 +159,7 @@ class Patch:
 
                 return method
 
-            self.replaces(symbol, pinned=False)(make)
+            self.replaces(symbol, after=after, pinned=False)(make)
             return wrapper
 
         return declare

@@ -105,9 +105,9 @@ class Overlay:
             )
             if verdict.state is State.PENDING and not self.settings.switched_on:
                 verdict = Verdict(State.OFF, f"{verdict.reason}; {SWITCH} is not 1")
-            base = next((each for each in self.patches if each.name == patch.builds_on), None)
-            if verdict.state is State.PENDING and base and not self.fits(base):
-                verdict = Verdict(State.OFF, f"it builds on {base.name}, which is not applied")
+            for base in (each for each in self.patches if each.name in patch.builds_on):
+                if verdict.state is State.PENDING and not self.fits(base):
+                    verdict = Verdict(State.OFF, f"it builds on {base.name}, which is not applied")
             self._verdicts[patch] = verdict
         return self._verdicts[patch]
 

@@ -64,6 +64,8 @@ class Client:
     api_key: str | None
     timeout: float
     model: str = ""
+    context_limit: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def connect(cls, url: str, model: str | None, api_key: str | None, timeout: float) -> "Client":
@@ -78,7 +80,7 @@ class Client:
         return client
 
     def chat(self, body: dict[str, Any]) -> Answer:
-        text = self._send("/v1/chat/completions", {"model": self.model, **body}, self.timeout)
+        text = self.send("/v1/chat/completions", {"model": self.model, **body}, self.timeout)
         payloads = (
             re.findall(r"^data: ?(\{.*)", text, re.MULTILINE) if body.get("stream") else [text]
         )
@@ -92,9 +94,10 @@ class Client:
 
     def _choose_model(self, wanted: str | None) -> str:
         try:
-            listing = json.loads(self._send("/v1/models", None, _PROBE_SECONDS))
+            listing = json.loads(self.send("/v1/models", None, _PROBE_SECONDS))
             served = [str(model["id"]) for model in listing["data"]]
             first = served[0]
+            self.context_limit = int(listing["data"][0].get("max_model_len") or 0) or None
         except (Refused, ValueError, LookupError, TypeError) as error:
             if isinstance(error, Refused) and error.status in (401, 403):
                 raise Unusable(f"{self.root} wants a valid --api-key ({error})") from None
@@ -112,16 +115,17 @@ class Client:
         """Operators choose a model's name, but not its token ids."""
         probe = {"model": self.model, "prompt": DSML, "add_special_tokens": False}
         try:
-            tokens = json.loads(self._send("/tokenize", probe, _PROBE_SECONDS))["tokens"]
+            tokens = json.loads(self.send("/tokenize", probe, _PROBE_SECONDS))["tokens"]
         except (Refused, ValueError, LookupError, TypeError):
             # Gateways do not pass /tokenize on. The checks will have to tell.
             return
         if tokens != [_V4_DSML_TOKEN]:
             raise Unusable(f"{excerpt(self.model)} is not DeepSeek-V4: it has another tokenizer")
 
-    def _send(self, path: str, body: dict[str, Any] | None, timeout: float) -> str:
+    def send(self, path: str, body: dict[str, Any] | None, timeout: float) -> str:
         try:
-            request = Request(self.root + path, json.dumps(body).encode() if body else None)
+            data = json.dumps(body).encode() if body else None
+            request = Request(self.root + path, data, self.headers)
             request.add_header("Content-Type", "application/json")
             if self.api_key:
                 request.add_unredirected_header("Authorization", f"Bearer {self.api_key}")

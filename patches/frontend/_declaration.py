@@ -35,7 +35,7 @@ def frontend_patch(
     delete_when: str = "vllm does it right",
     needed_with: str = _V4_MODEL,
     not_needed_with: str | None = None,
-    builds_on: str | None = None,
+    builds_on: tuple[str, ...] = (),
 ) -> Patch:
     return Patch(
         name,

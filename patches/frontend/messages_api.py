@@ -32,7 +32,7 @@ patch = frontend_patch(
     "messages-api",
     symptom="/v1/messages ignores `thinking`, and mangles the history that Claude Code sends.",
     upstream="https://github.com/vllm-project/vllm/pull/53058",
-    builds_on="chat-completions",
+    builds_on=("chat-completions",),
 )
 
 _SERVING = (

@@ -18,7 +18,7 @@ patch = frontend_patch(
     symptom="/v1/responses splits one turn into several, forgets stored calls and reasoning, and "
     "streams markup as text.",
     upstream="https://github.com/BerriAI/litellm/issues/26395",
-    builds_on="chat-completions",
+    builds_on=("chat-completions",),
 )
 
 _SERVING = (

@@ -16,6 +16,8 @@ patch = base_image_patch(
     symptom="few short requests fit at once, and --num-gpu-blocks-override is ignored.",
     upstream="0.20.2rc1 has one pool",
 )
+# Such as 5,000 tokens and two snapshots. It too holds a coarse block of its own.
+_FINE_BLOCKS_A_CACHED_CHAT = 16
 _SIZING = "vllm.v1.core.kv_cache_utils"
 _ASCENDS_SIZING = "vllm_ascend.patch.platform.patch_kv_cache_utils"
 patch.assumes(
@@ -35,7 +37,10 @@ def size_the_pools(plan: Callable[..., Any], config: Any, specs: Any, memory: An
     rows, longest = config.cache_config.block_size, config.model_config.max_model_len
     # A connector registers the two kinds of tensor in stock's proportion.
     if config.kv_transfer_config is None:
-        demand = (config.scheduler_config.max_num_seqs, ceil(longest / FINE_RATIO / rows))
+        chats = config.scheduler_config.max_num_seqs
+        if config.cache_config.enable_prefix_caching:
+            chats += pools.fine // _FINE_BLOCKS_A_CACHED_CHAT
+        demand = (chats, ceil(longest / FINE_RATIO / rows))
         plans = [balanced(pools, _block_bytes(each), *demand) for each in workers]
         pools = Pools(*map(min, zip(*plans, strict=True)))
     if pools.longest_request(rows) < longest:

@@ -8,6 +8,18 @@ from devkit.stacks import BASE_IMAGE, RECIPES
 SIZES = ("--max-model-len", "65536", "--max-num-seqs", "16", "--block-size", "128")
 ASYNC = ("--async-scheduling",)
 PRIORITY = ("--scheduling-policy", "priority")
+WITH_PREFIX_CACHE = (BASE_IMAGE, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
+# Of the traffic `agents`: its system prompt once, each turn's new tokens, and the last token of
+# each reply but a chat's last, which was sampled and never computed.
+AGENTS_IDEAL = 3000 + 8 * 30 * 700 + 8 * 29
+
+
+def usual_drafts(release: str) -> tuple[str, str]:
+    return dspark(5) if _minor(release) >= 25 else mtp(1)
+
+
+def _minor(release: str) -> int:
+    return int(RECIPES[release].vllm.split(".")[1])
 
 
 def synchronous(release: str) -> tuple[str, ...]:
@@ -16,7 +28,7 @@ def synchronous(release: str) -> tuple[str, ...]:
 
 def soak_plan(release: str) -> dict[str, dict[str, Any]]:
     """Arguments for `Soak.run`, less the traffic. A tight cache holds about one longest request."""
-    minor, sync = int(RECIPES[release].vllm.split(".")[1]), synchronous(release)
+    minor, sync = _minor(release), synchronous(release)
     tight, roomy = (0.6, 4) if release == BASE_IMAGE else (11, 60)
     small_blocks = ("--block-size", "32") if minor > 20 else ()
     long_drafts = dspark(5) if minor >= 25 else mtp(3)

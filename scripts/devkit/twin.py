@@ -55,6 +55,7 @@ class Run:
     drafted: int
     accepted: int
     preempted: int
+    hit_tokens: int
 
     def only(self, index: int) -> "Run":
         """For judging one request alone."""
@@ -75,13 +76,15 @@ class Run:
 class Twin:
     server: Server
     checkpoint: Path
+    # Under data parallelism, the one that is to answer.
+    engine: int | None = None
 
-    def generate(self, prompts: list[list[int]], new_tokens: int) -> Run:
+    def generate(self, prompts: list[list[int]], new_tokens: int, **options: Any) -> Run:
         folder = Path(mkdtemp(prefix="run-", dir=self.server.log.parent))
         self.probe("record")
         before = self._counters()
         body = {"prompt": prompts, "max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
-        reply = self._post("/v1/completions", body | {"return_token_ids": True})
+        reply = self._post("/v1/completions", body | options | {"return_token_ids": True})
         tokens = [prompts[each["index"]] + each["token_ids"] for each in reply["choices"]]
         by_request = {f"{reply['id']}-{index}": each for index, each in enumerate(tokens)}
         (folder / "tokens.json").write_text(json.dumps(by_request))
@@ -100,6 +103,7 @@ class Twin:
             "spec_decode_num_draft_tokens",
             "spec_decode_num_accepted_tokens",
             "num_preemptions",
+            "prefix_cache_hits",
         )
         return [
             int(sum(map(float, re.findall(rf"^vllm:{name}_total\S* (\S+)", text, re.MULTILINE))))
@@ -107,9 +111,10 @@ class Twin:
         ]
 
     def _post(self, path: str, body: dict[str, Any]) -> Any:
-        request = urllib.request.Request(
-            self.server.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
+        headers = {"Content-Type": "application/json"}
+        if self.engine is not None:
+            headers["X-data-parallel-rank"] = str(self.engine)
+        request = urllib.request.Request(self.server.url + path, json.dumps(body).encode(), headers)
         try:
             with DIRECT.open(request, timeout=900) as response:
                 return json.load(response)
@@ -149,6 +154,9 @@ class Oracle:
 
     def difference(self, run: Run, other: Run) -> Error:
         return self.ask("difference", run.folder, other.folder)
+
+    def resumed_difference(self, run: Run, cold: Run) -> Error:
+        return self.ask("resumed_difference", run.folder, cold.folder)
 
     def ask(self, question: str, *folders: Path) -> Error:
         assert self._process.stdin

@@ -6,7 +6,7 @@ from functools import cached_property
 from devkit.forking import forking
 from devkit.image import Image
 from devkit.models import TINY_V4, write_model
-from devkit.server import V4_FLAGS, ServerExited, mtp, production_flags
+from devkit.server import PREFIX_CACHE, V4_FLAGS, ServerExited, mtp, production_flags
 from devkit.soak import start_soak
 from devkit.stacks import BASE_IMAGE, RECIPES
 from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
@@ -39,6 +39,10 @@ class Servers(ExitStack):
     @cached_property
     def soak(self):
         return self.enter_context(start_soak(self.image, **PATCHED))
+
+    @cached_property
+    def caching_soak(self):
+        return self.enter_context(start_soak(self.image, **PATCHED | PREFIX_CACHE))
 
     @cached_property
     def v4(self):

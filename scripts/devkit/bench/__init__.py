@@ -2,7 +2,7 @@
 
 import argparse
 
-from devkit.bench import drafts, frontend, parser, soak, start_up, stream
+from devkit.bench import drafts, frontend, parser, prefix, soak, start_up, stream
 
 BENCHMARKS = {
     "start-up": start_up.measure,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "frontend": frontend.measure,
     "drafts": drafts.measure,
     "soak": soak.measure,
+    "prefix": prefix.measure,
 }
 
 

@@ -6,9 +6,9 @@ from statistics import median
 
 from devkit.bench.figure import Figure
 from devkit.image import temporary_image
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, mtp
+from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, PREFIX_CACHE, mtp
 from devkit.soak import Soak, start_soak
-from devkit.soak_plan import ASYNC, SIZES, soak_plan
+from devkit.soak_plan import ASYNC, SIZES, WITH_PREFIX_CACHE, soak_plan
 from devkit.stacks import BASE_IMAGE, STACKS
 
 _REQUESTS = 10_000
@@ -26,13 +26,16 @@ def measure() -> Iterator[Figure]:
             start_soak(image, **_PATCHED) as patched,
             start_soak(image, **_PATCHED, VLLM_ASCEND_DSV4_SKIP="all") as stock,
         ):
-            yield _faults(release, patched)
+            yield _faults(release, patched, release)
             yield _scheduler_cost(release, patched, stock)
             if release == BASE_IMAGE:
                 yield from _capacity(patched, stock)
+            if release in WITH_PREFIX_CACHE:
+                with start_soak(image, **_PATCHED, **PREFIX_CACHE) as caching:
+                    yield _faults(release, caching, f"{release} with prefix-cache")
 
 
-def _faults(release: str, soak: Soak) -> Figure:
+def _faults(release: str, soak: Soak, title: str) -> Figure:
     plan, faults = soak_plan(release), []
     totals: Counter[str] = Counter()
     for name, server in plan.items():
@@ -40,7 +43,7 @@ def _faults(release: str, soak: Soak) -> Figure:
         totals.update({each: getattr(report, each) for each in _TOTALS})
         faults += [f"{name}: {kind}: {example}" for kind, example in report.faults.items()]
     counts = [f"{count:,} {name.replace('_', ' ')}" for name, count in totals.items()]
-    return Figure(f"{release}, kinds of fault", len(faults), "", 0, ", ".join(counts + faults))
+    return Figure(f"{title}, kinds of fault", len(faults), "", 0, ", ".join(counts + faults))
 
 
 def _scheduler_cost(release: str, patched: Soak, stock: Soak) -> Figure:

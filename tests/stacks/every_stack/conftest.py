@@ -27,7 +27,7 @@ def stack(request, base_image, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def twin(stack, checkpoint):
-    """For the releases after the base image, which has on_twin/."""
+    """on_twin/ has more for the base image."""
     return twin_starter(stack.image, checkpoint, "--official-keys-only", "--short-yarn")
 
 

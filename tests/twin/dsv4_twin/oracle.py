@@ -166,6 +166,23 @@ def difference(run, other):
     )
 
 
+def resumed_difference(run, cold):
+    """Of the rows that were computed after a hit."""
+    return _errors(_shared_rows("logits", Run(run), Run(cold)))
+
+
+def resumed_draft_difference(run, cold):
+    return _errors(_shared_rows("drafts", Run(run), Run(cold)))
+
+
+def _shared_rows(kind, run, cold):
+    for (mine, tokens), theirs in zip(run.tokens.items(), cold.tokens, strict=True):
+        expected = cold.by_position(kind, theirs)
+        for position, rows in run.by_position(kind, mine).items():
+            if position + 1 < len(tokens) and (kind == "logits" or position in expected):
+                yield torch.atleast_2d(rows), torch.atleast_2d(expected[position])
+
+
 def model_difference(checkpoint, other):
     tokens = list(range(300))
     return _errors([[reference_for(Path(each)).run(tokens)[0] for each in (checkpoint, other)]])
@@ -176,4 +193,5 @@ if __name__ == "__main__":
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         questions = (logit_error, draft_error, difference, model_difference)
+        questions += (resumed_difference, resumed_draft_difference)
         print(json.dumps({each.__name__: each for each in questions}[name](*arguments)), flush=True)

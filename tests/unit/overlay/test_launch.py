@@ -101,7 +101,7 @@ def test_a_name_declared_twice_names_its_first_owner(toy):
 
 def test_a_patch_is_off_with_the_one_that_it_builds_on(toy):
     toy.wrapping()
-    toy.wrapping(name="more", builds_on="fix")
+    toy.wrapping(name="more", builds_on=("fix",))
     toy.start(**{SKIP: "fix"})
     assert import_module("vllm.engine").step() == "stock"
     assert toy.verdict(1) == "off: it builds on fix, which is not applied"

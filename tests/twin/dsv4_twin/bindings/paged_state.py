@@ -55,6 +55,10 @@ def bind():
         for layer in worker.vllm_config.compilation_config.static_forward_context.values():
             if hasattr(layer, "kv_cache"):
                 layer.kv_cache = tree_map_only(torch.Tensor, _in_fp32, layer.kv_cache)
+        # The runner copies blocks through these.
+        for name in {"kv_caches", "kv_caches_by_layer"} & set(vars(worker.model_runner)):
+            caches = getattr(worker.model_runner, name)
+            setattr(worker.model_runner, name, tree_map_only(torch.Tensor, _its_bytes, caches))
 
     if EXACT:
         NPUWorker.initialize_from_config = initialise_in_fp32
@@ -93,6 +97,15 @@ def _in_fp32(cache):
     strides = (cache.stride(0) * size, *cache.stride()[1:])
     floats = _floats_for(storage.data_ptr(), storage.nbytes())
     return floats.as_strided(cache.shape, strides, cache.storage_offset() * size)
+
+
+def _its_bytes(cache):
+    """Each block's floats, so that a copy of a view covers what it would on the device."""
+    if not cache.numel():
+        return cache
+    floats = _in_fp32(cache)
+    shape = (len(cache), cache[0].numel() * cache.element_size())
+    return floats.as_strided(shape, (floats.stride(0), 1))
 
 
 @cache

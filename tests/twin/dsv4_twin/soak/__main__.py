@@ -29,6 +29,10 @@ def soak(scenario, report):
     ask, last_heard = next(asks), 0
     while ask or open_asks:
         while ask and len(open_asks) < (1 if ask.waits else scenario.clients):
+            if str(ask.follows) in open_asks:
+                break
+            if ask.resets:
+                assert engine.reset_prefix_cache()
             open_asks[name := next(names)] = ask
             engine.send(name, ask)
             if ask.aborted_after is not None:
@@ -40,6 +44,9 @@ def soak(scenario, report):
                 report.aborted += 1
         for output in engine.step():
             last_heard = report.steps
+            if output.new_token_ids and not replies[output.request_id]:
+                stats = getattr(output, "prefill_stats", output)
+                report.cached_tokens.append(stats and stats.num_cached_tokens)
             replies[output.request_id] += output.new_token_ids
             if output.finished:
                 _end(output.request_id, open_asks, replies, report)

@@ -48,7 +48,8 @@ class Engine:
         self._pools = getattr(self._manager.block_pool, "block_pools", [self._manager.block_pool])
         report.pool_blocks = self._free_blocks()
         for name in ("schedule", "update_from_output"):
-            setattr(self._scheduler, name, self._timed(getattr(self._scheduler, name)))
+            self._time(self._scheduler, name, "scheduler_seconds")
+        self._time(self._manager, "get_computed_blocks", "look_up_seconds")
         self._count_preemptions()
         if scenario.refusals:
             self._refuse_now_and_then(scenario.refusals, np.random.default_rng(scenario.seed))
@@ -63,6 +64,7 @@ class Engine:
             "sampling_params": SamplingParams(max_tokens=reply, temperature=0, ignore_eos=True),
             "arrival_time": float(name),
             "priority": ask.priority,
+            "cache_salt": str(ask.salt) if ask.salt else None,
         }
         self._core.add_request(*self._core.preprocess_add_request(EngineCoreRequest(**given)))
 
@@ -108,14 +110,16 @@ class Engine:
     def _free_blocks(self):
         return [pool.get_num_free_blocks() for pool in self._pools]
 
-    def _timed(self, method):
+    def _time(self, owner, name, total):
+        method, totals = getattr(owner, name), vars(self._report)
+
         def timed(*args, **kwargs):
             began = thread_time()
             result = method(*args, **kwargs)
-            self._report.scheduler_seconds += thread_time() - began
+            totals[total] += thread_time() - began
             return result
 
-        return timed
+        setattr(owner, name, timed)
 
     def _count_preemptions(self):
         preempt = self._scheduler._preempt_request

@@ -6,6 +6,7 @@ import numpy as np
 
 WINDOW, RING = 128, 384
 _MOST_ROWS = 128
+_SNAPSHOTS = -2
 _WEIGHTS = np.random.default_rng(0).integers(1, 2**63, 1 << 20, dtype=np.uint64) | np.uint64(1)
 
 
@@ -54,6 +55,18 @@ class Pool:
         self._rows[blocks, indices % rows_a_block] = contents
         self._groups[0] = -1
 
+    def copy(self, source, destination):
+        self._rows[destination] = self._rows[source]
+        self._groups[destination] = self._groups[source]
+
+    def put_snapshot(self, blocks, rows):
+        self._rows[list(blocks)], self._groups[list(blocks)] = rows, _SNAPSHOTS
+
+    def get_snapshot(self, blocks):
+        """Each of its blocks has a whole copy, so that the loss of any one shows."""
+        rows = self._rows[list(blocks)]
+        return rows[0] * (rows == rows[0]).all()
+
     def blocks_that_hold(self, group, rows_a_block, table, first, contents):
         """Those that have their last row already."""
         ends = np.arange(
@@ -72,13 +85,35 @@ class Pool:
 class Rings:
     """0.13.0rc3 keeps a request's window and compressor state outside the pools."""
 
-    def __init__(self, slots):
-        self._rows = np.zeros((slots + 1, RING), np.uint64)
+    def __init__(self, slots, longest_decode):
+        self._windows, self._states = np.zeros((2, slots + 1, RING), np.uint64)
+        self._longest_decode = longest_decode
+
+    def clear(self, slot):
+        self._windows[slot] = self._states[slot] = 0
 
     def advance(self, slot, prefixes, start, end):
-        """Returns the rows that were wrong."""
-        earlier = np.arange(max(0, start - WINDOW + 1), start)
-        wrong = earlier[self._rows[slot, earlier % RING] != prefixes[earlier]]
-        kept = np.arange(max(start, end - RING), end)
-        self._rows[slot, kept % RING] = prefixes[kept]
+        """Returns the rows that were wrong. A chunk stores only its tail."""
+        wrong = []
+        for rings, cache in ((self._windows, _WINDOW), (self._states, _OVERLAP)):
+            earlier = np.arange(cache.rows(start, end)[0], start)
+            wrong += earlier[rings[slot, earlier % RING] != prefixes[earlier]].tolist()
+            is_chunk = end - start > self._longest_decode
+            tail = cache.rows(end, end)[0] - (cache is _WINDOW) if is_chunk else start
+            kept = np.arange(max(start, tail), end)
+            rings[slot, kept % RING] = prefixes[kept]
         return wrong
+
+    def snapshot(self, slot, boundary):
+        """The window's stamps, of which the state's must be the last four."""
+        rows = np.arange(boundary - WINDOW, boundary) % RING
+        is_whole = (self._states[slot, rows[-4:]] == self._windows[slot, rows[-4:]]).all()
+        return self._windows[slot, rows] * is_whole
+
+    def restore(self, slot, boundary, snapshot):
+        rows = np.arange(boundary - WINDOW, boundary) % RING
+        self.clear(slot)
+        self._windows[slot, rows], self._states[slot, rows[-4:]] = snapshot, snapshot[-4:]
+
+
+_WINDOW, _OVERLAP = Cache("window", 1, WINDOW), Cache("state", 4, WINDOW)

@@ -32,10 +32,15 @@ class Report:
     drafted: int = 0
     accepted: int = 0
     hit_tokens: int = 0
+    # Prompt tokens that were computed, as often as they were.
+    prefilled: int = 0
+    # For each request that had a first token, the `cached_tokens` that its client is told.
+    cached_tokens: list[int] = field(default_factory=list)
     rows_read: int = 0
     most_at_once: int = 0
     most_usage: float = 0
     scheduler_seconds: float = 0
+    look_up_seconds: float = 0
     # In the order of the groups, less the null block.
     pool_blocks: list[int] = field(default_factory=list)
     resets_when_idle: bool = False

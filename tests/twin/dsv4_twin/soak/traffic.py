@@ -20,6 +20,12 @@ class Ask:
     aborted_after: int | None = None
     # It is sent only once the engine is idle.
     waits: bool = False
+    # It is sent only once the request with this number has ended.
+    follows: int = -1
+    # As `cache_salt`, but for 0.
+    salt: int = 0
+    # The prefix cache is reset before it is sent.
+    resets: bool = False
 
 
 def _text(rng, length):
@@ -58,6 +64,30 @@ def shortened_hit(rng, limit):
     first = _ask(rng, [], 2 * _COARSE + 5, 100)
     yield from (first, _ask(rng, [], 9000, 1))
     yield _ask(rng, first.tokens[: first.prompt_length], 500, 1)
+
+
+def agents(rng, limit, chats=8, turns=30, system=3000, new=700, reply=300):
+    """They share a system prompt, take turns, and each time send their whole history."""
+    histories = [_text(rng, system)] * chats
+    for turn in range(chats * turns):
+        ask = _ask(rng, histories[turn % chats], new, reply, follows=turn - chats)
+        histories[turn % chats] = ask.tokens
+        yield ask
+
+
+def follow_ups(rng, limit, first, asks):
+    """One at a time. Each of `asks` gives how many tokens it keeps and adds, and options."""
+    yield (opening := _ask(rng, [], *first, waits=True))
+    for kept, more, options in asks:
+        yield _ask(rng, opening.tokens[:kept], more, 2, waits=True, **options)
+
+
+def triplets(rng, limit, count):
+    """Three prompts at a time that differ only near their end, and often go on from the last."""
+    shared = []
+    for _ in range(count):
+        shared = _ask(rng, shared[: rng.integers(len(shared) + 1)], rng.integers(900), 0).tokens
+        yield from (_ask(rng, shared, 1 + each, 3, waits=not each) for each in range(3))
 
 
 def mixed(rng, limit, count):

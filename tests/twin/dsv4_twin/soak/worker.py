@@ -7,6 +7,7 @@ import numpy as np
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds
 from vllm_ascend.worker.worker import NPUWorker
 
+from dsv4_patch.cache.copies import BlockCopy, copies_for
 from dsv4_twin.scripted_worker import ScriptedWorker, runner_output
 from dsv4_twin.soak.rows import Cache, Pool, Rings, stamps
 
@@ -16,13 +17,15 @@ _WRONG_DRAFT = 1
 @dataclass
 class _Sequence:
     tokens: np.ndarray
+    prompt_length: int
     # How many of them the engine has been given.
     known: int
     ring: int | None
+    salt: int
     tables: list[np.ndarray] = field(default_factory=list)
 
     def __post_init__(self):
-        self.stamps = stamps(self.tokens)
+        self.stamps = stamps(self.tokens, before=self.salt)
 
     def take_blocks(self, new, replaces):
         old = [[]] * len(new) if replaces else self.tables
@@ -50,7 +53,8 @@ class LedgerWorker(NPUWorker):
         self._pools = [Pool(plan.num_blocks)] * len(self._caches)
         if all(cache.kind == "entries" for cache in self._caches):
             self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
-            self._rings = Rings(self.scheduler_config.max_num_seqs)
+            longest_decode = self.model_runner.decode_threshold
+            self._rings = Rings(self.scheduler_config.max_num_seqs, longest_decode)
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
@@ -80,6 +84,7 @@ class LedgerWorker(NPUWorker):
     def execute_model(self, step):
         for name in step.finished_req_ids:
             self._sequences.pop(name, None)
+        self._make_copies(step)
         if not step.total_num_scheduled_tokens:
             return EMPTY_MODEL_RUNNER_OUTPUT
         self._sampled, spans = {}, []
@@ -94,14 +99,27 @@ class LedgerWorker(NPUWorker):
                 self._read(*span)
         return None
 
+    def _make_copies(self, step):
+        for source, destination in getattr(step, "kv_cache_block_copies", None) or ():
+            self._pools[0].copy(source, destination)
+        for copy in copies_for(step):
+            if isinstance(copy, BlockCopy):
+                self._pools[copy.group].copy(copy.source, copy.destination)
+            elif copy.is_restore:
+                snapshot = self._pools[0].get_snapshot(copy.blocks)
+                self._rings.restore(copy.slot, copy.boundary, snapshot)
+            else:
+                snapshot = self._rings.snapshot(copy.slot, copy.boundary)
+                self._pools[0].put_snapshot(copy.blocks, snapshot)
+
     def _update(self, step):
         for new in step.scheduled_new_reqs:
             # The V2 runner is sent a preempted request as a new one.
             known = len(getattr(new, "prefill_token_ids", None) or new.prompt_token_ids)
             ring = getattr(new, "state_id", None)
-            sequence = self._sequences[new.req_id] = _Sequence(
-                self.asks[new.req_id].tokens, known, ring
-            )
+            ask = self.asks[new.req_id]
+            sequence = _Sequence(ask.tokens, ask.prompt_length, known, ring, ask.salt)
+            self._sequences[new.req_id] = sequence
             sequence.take_blocks(new.block_ids, replaces=True)
             self.report.hit_tokens += new.num_computed_tokens
             yield new.req_id, new.num_computed_tokens
@@ -131,6 +149,7 @@ class LedgerWorker(NPUWorker):
             self.report.drafted += drafts
             self.report.accepted += accepted
         end = start + count
+        self.report.prefilled += max(0, min(end, sequence.prompt_length) - start)
         return name, sequence, sequence.stamps_with(right, end - right), start, end
 
     def _write(self, name, sequence, prefixes, start, end):

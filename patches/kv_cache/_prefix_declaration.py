@@ -1,0 +1,65 @@
+"""What the two patches of the group `prefix-cache` have in common."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dsv4_patch.cache.copies import copies_for
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.patches._base_image import RUNNER
+from dsv4_patch.patches._servers import runs_v4
+
+GROUP = "prefix-cache"
+_CORE = "vllm.v1.core"
+
+
+def wants_prefix_hits(config: Any) -> bool:
+    return runs_v4(config) and bool(config.cache_config.enable_prefix_caching)
+
+
+def declare_prefix_cache(
+    patch: Patch, attach: Callable[[Any], object], unproved: Callable[[Any], Iterator[str]]
+) -> None:
+    """`attach` is given the scheduler. `unproved` names what else this release must refuse."""
+    patch.assumes(f"{_CORE}.kv_cache_manager:KVCacheManager", f"{_CORE}.block_pool:BlockPool")
+
+    @patch.wraps("vllm.engine.arg_utils:EngineArgs.create_engine_config", pinned=False)
+    def refuse_the_unproved(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        config = create(*args, **kwargs)
+        if wants_prefix_hits(config) and (found := [*_unproved(config), *unproved(config)]):
+            raise Refusal(
+                f"{GROUP} has not been proved with {', or with '.join(found)}. Go without that, "
+                f"or take {GROUP} out of VLLM_ASCEND_DSV4_ENABLE"
+            )
+        return config
+
+    @patch.wraps_actor_method(
+        "vllm.v1.engine.core:EngineCore.__init__",
+        after="vllm_ascend.patch.platform.patch_profiling_chunk",
+    )
+    def take_over(init: Callable[..., None], core: Any, *args: Any, **kwargs: Any) -> None:
+        init(core, *args, **kwargs)
+        if wants_prefix_hits(core.vllm_config):
+            attach(core.scheduler)
+
+    @patch.wraps(f"{RUNNER}._update_states", optional=True)
+    def copy_first(update: Callable[..., Any], runner: Any, step: Any) -> Any:
+        """Every worker class has this runner, which calls this even for a step with no tokens."""
+        if copies := copies_for(step):
+            from dsv4_patch.patches.kv_cache._device_copies import make_copies
+
+            make_copies(runner, copies)
+        return update(runner, step)
+
+
+def _unproved(config: Any) -> Iterator[str]:
+    ranks = config.parallel_config
+    context_ranks = ranks.decode_context_parallel_size * ranks.prefill_context_parallel_size
+    if config.kv_transfer_config is not None:
+        yield "a KV connector"
+    if getattr(config.kv_events_config, "enable_kv_cache_events", False):
+        yield "KV cache events"
+    if context_ranks > 1 or config.additional_config.get("enable_dsa_cp"):
+        yield "context parallelism"
+    if ranks.pipeline_parallel_size > 1:
+        yield "pipeline parallelism"
