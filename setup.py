@@ -16,11 +16,13 @@ class BuildWithHook(build_py):
         self.copy_file("dsv4_patch.pth", str(root / "dsv4_patch.pth"))
 
 
-own = find_packages(include=["dsv4_patch*"], exclude=["dsv4_patch.patches*"])
-patches = [f"dsv4_patch.{name}" for name in find_packages(include=["patches*"])]
+renamed = {"dsv4_patch.patches": "patches", "dsv4_patch.kernels": "kernels_ascendc"}
+packages = find_packages(include=["dsv4_patch*"], exclude=[f"{name}*" for name in renamed])
+for name, folder in renamed.items():
+    packages += [name, *(f"{name}.{each}" for each in find_packages(folder))]
 setup(
-    packages=own + patches,
-    package_dir={"dsv4_patch": "dsv4_patch", "dsv4_patch.patches": "patches"},
+    packages=packages,
+    package_dir={"dsv4_patch": "dsv4_patch", **renamed},
     package_data={"dsv4_patch": ["py.typed"], "dsv4_patch.patches": ["lock.json"]},
     cmdclass={"build_py": BuildWithHook},
 )

@@ -6,15 +6,21 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import patch_set
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._base_image import base_image_patch
+from dsv4_patch.patches._base_image import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
-patch = base_image_patch(
+patch = Patch(
     "compile-cache",
     symptom="a graph that was compiled without the patches may be loaded again.",
+    releases={"vllm-ascend": ">=0.13.0rc3,<0.27.1rc1"},
     upstream="none; it is part of the overlay",
+    delete_when="never",
+    affects=runs_v4,
+    # On later releases, no patch changes what a graph computes or calls.
+    needed_with=f"{MODEL}:DeepseekV2DecoderLayer",
 )
 
 

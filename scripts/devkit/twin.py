@@ -16,6 +16,7 @@ from devkit.cache import run
 from devkit.image import Image
 from devkit.server import DIRECT, Server, serve
 from devkit.stacks import oracle_python
+from devkit.toolchain import kernel_toolchain
 
 FP32 = {"DSV4_TWIN_FP32": "1"}
 # For fp32 logits whose standard deviation is 1. Rounding alone gives about 3e-6.
@@ -40,6 +41,12 @@ def graph_mode(*also_off: str) -> tuple[str, ...]:
         *("--compilation-config", '{"cudagraph_mode": "FULL_DECODE_ONLY"}'),
         *("--additional-config", json.dumps(additional)),
     )
+
+
+def fused_kernels() -> dict[str, str]:
+    """The variables of a server whose kernels are compiled for this machine."""
+    toolchain = str(kernel_toolchain())
+    return {"VLLM_ASCEND_DSV4_ENABLE": "fused-kernels", "DSV4_TWIN_TOOLCHAIN": toolchain}
 
 
 def random_prompts(*lengths: int) -> list[list[int]]:

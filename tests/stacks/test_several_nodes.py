@@ -11,7 +11,7 @@ import pytest
 from devkit.server import FORK, SCRIPTED_WORKER, V4_FLAGS, background, free_port
 from devkit.stacks import BASE_IMAGE
 from devkit.tools import pip_install
-from support.launching import PATCHED, SMALL, api, failed_start, without
+from support.launching import OPT_IN, PATCHED, SMALL, api, failed_start, states_in, without
 from support.servers import Servers
 
 pytestmark = pytest.mark.slow
@@ -65,9 +65,9 @@ def test_a_ray_worker_reports_the_launchers_patches(on_ray):
         while not (said := re.search("Ray.*dsv4-patch in rank 0, (.*)", server.log.read_text())):
             assert time.monotonic() < deadline, server.log.read_text()
             time.sleep(0.25)
-    states = dict(group.split(": ") for group in said[1].split("; "))
-    assert {"compile-cache", "renderer"} & set(states["applied"].split(", "))
-    assert states["off"] == "responses-api"
+    states = states_in(said[1])
+    assert {"compile-cache", "renderer"} & states["applied"]
+    assert states["off"] == {"responses-api", *OPT_IN}
 
 
 @pytest.mark.parametrize("on_ray", [BASE_IMAGE], indirect=True)

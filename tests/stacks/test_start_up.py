@@ -8,7 +8,17 @@ import pytest
 from devkit.models import TINY_V4, write_model
 from devkit.server import OVERLAY_ON, V4_FLAGS
 from devkit.stacks import BASE_IMAGE, stack_sources
-from support.launching import PATCHED, SMALL, STOCK, api, execute, failed_start, refusal
+from support.launching import (
+    OPT_IN,
+    PATCHED,
+    SMALL,
+    STOCK,
+    api,
+    execute,
+    failed_start,
+    refusal,
+    states_in,
+)
 
 FLAGS = (*SMALL, *V4_FLAGS)
 WHEEL_CURE = "Use the official image, or copy those folders from the sdist"
@@ -38,9 +48,9 @@ def drifted(tmp_path_factory):
 
 def test_one_line_says_what_was_applied(production):
     (line,) = re.findall("dsv4-patch applied: .*", production.log.read_text())
-    applied, _, others = line.partition(";")
-    assert {"tokenizer-mode", "tool-parser", "reasoning-parser"} <= set(re.split("[ ,]", applied))
-    assert not re.search("drifted|overwritten|unverified|off:", others)
+    states = states_in(line)
+    assert {"tokenizer-mode", "tool-parser", "reasoning-parser"} <= states["applied"]
+    assert (set(states), states["off"]) == ({"applied", "pending", "not-needed", "off"}, OPT_IN)
 
 
 def test_the_revision_and_its_evidence_are_logged(synchronous):

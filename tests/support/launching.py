@@ -11,6 +11,7 @@ from support.api import Api
 
 PATCHED = {**OVERLAY_ON, **BASE_IMAGE_V4}
 STOCK = {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": "all"}
+OPT_IN = {"partial-blocks", "ring-snapshots", "fused-kernels"}
 SPAWN = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 SMALL = ("--max-model-len", "8192")
 PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
@@ -18,6 +19,12 @@ PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfo
 
 def without(*patches):
     return {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": ",".join(patches)}
+
+
+def states_in(line):
+    """The patches in each state, from a line of the log."""
+    groups = (group.split(": ") for group in line.split("; "))
+    return {state.split()[-1]: set(names.split(", ")) for state, names in groups}
 
 
 @contextmanager

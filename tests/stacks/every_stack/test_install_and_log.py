@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.launching import PATCHED, execute
+from support.launching import OPT_IN, PATCHED, execute, states_in
 
 WARNING = "Unknown vLLM environment variable detected: VLLM_ASCEND_"
 
@@ -17,7 +17,8 @@ def test_the_variables_draw_no_warning_even_when_all_is_skipped(production, stoc
 
 def test_the_worker_reports_its_patches(production):
     (line,) = re.findall("dsv4-patch in rank 0, .*", production.log.read_text())
-    assert not re.search("drifted|overwritten|unverified|off:", line)
+    assert not re.search("drifted|overwritten|unverified", line)
+    assert states_in(line)["off"] == OPT_IN
 
 
 def test_status_finds_no_drift_and_imports_no_back_end(stack):
@@ -27,6 +28,7 @@ def test_status_finds_no_drift_and_imports_no_back_end(stack):
     )
     report = json.loads(execute(stack.image, stack.image.python, "-c", source, **PATCHED).stdout)
     states = {patch["name"]: patch["state"] for patch in report["patches"]}
+    assert {states.pop(name) for name in OPT_IN} == {"off"}
     assert set(states.values()) <= {"pending", "not-needed"}
     for name in ("chat-completions", "messages-api", "responses-api"):
         assert states[name] == "pending"

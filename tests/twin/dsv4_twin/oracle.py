@@ -117,6 +117,22 @@ def logit_error(checkpoint, run):
     )
 
 
+def selection_error(checkpoint, run):
+    """Where there is a choice: how many of the first indexer's entries are not the oracle's."""
+    (reference, run), chosen = _prepare(checkpoint, run), []
+    indexer = next(
+        each for name, each in reference.target.named_modules() if name.endswith("indexer")
+    )
+    (request,) = run.tokens
+    with indexer.register_forward_hook(lambda _, __, entries: chosen.extend(entries[0].tolist())):
+        reference.run(run.tokens[request][:-1])
+    rows = zip(run.rows("selections", request)[:, 0].tolist(), chosen, strict=True)
+    missed = torch.tensor(
+        [len({*theirs} - {*ours}) for theirs, ours in rows][4 * CONFIG["index_topk"] :]
+    )
+    return _errors([(missed[:, None].float(), 0)])
+
+
 def draft_error(checkpoint, run):
     reference, run = _prepare(checkpoint, run)
     pairs = _dspark_pairs if reference.dspark else _mtp_pairs
@@ -193,5 +209,5 @@ if __name__ == "__main__":
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         questions = (logit_error, draft_error, difference, model_difference)
-        questions += (resumed_difference, resumed_draft_difference)
+        questions += (resumed_difference, resumed_draft_difference, selection_error)
         print(json.dumps({each.__name__: each for each in questions}[name](*arguments)), flush=True)

@@ -16,6 +16,7 @@ import torch
 from dsv4_patch.cache.copies import BlockCopy, copies_for
 from dsv4_patch.cache.state_ring import RING_BLOCKS
 from dsv4_twin import ledger
+from dsv4_twin.counting import Counting
 from dsv4_twin.poison import poison_new_memory
 
 
@@ -85,6 +86,26 @@ class Probe:
             for tensor in torch.utils._pytree.tree_leaves(list(caches)):
                 if tensor.is_floating_point():
                     tensor.fill_(torch.nan)
+
+    def count_launches(self):
+        """Of each forward pass of the target. Caches and weights are not among its bytes."""
+        runner, model = self.model_runner, self.model_runner.model
+        layers = self.vllm_config.compilation_config.static_forward_context.values()
+        caches = [getattr(layer, name, ()) for layer in layers for name in ("kv_cache", "kv_state")]
+        kept, forward = (
+            [*torch.utils._pytree.tree_leaves(caches), *model.parameters()],
+            model.forward,
+        )
+
+        def counted(*args, **kwargs):
+            with Counting(kept) as counting:
+                self._counts.append({"launches": counting.launches, "bytes": counting.bytes})
+                return forward(*args, **kwargs)
+
+        runner.model.forward, self._counts = counted, []
+
+    def launches(self):
+        return {"steps": [{what: dict(each[what]) for what in each} for each in self._counts]}
 
     def poison_what_is_handed_out(self):
         """Whatever a block or a ring held before, a request finds NaN in it."""

@@ -5,7 +5,7 @@ import sys
 import torch
 import torch.distributed
 
-from dsv4_twin import device
+from dsv4_twin import device, triton_device
 from dsv4_twin.kernels import loan
 from torch_npu import _C, npu
 
@@ -24,5 +24,5 @@ torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
 torch.Tensor.is_npu = property(lambda _: False)
 torch.distributed.is_hccl_available = lambda: False
-sys.meta_path.insert(0, loan.Finder())
+sys.meta_path[:0] = loan.Finder(), triton_device.WhenTheKernelsAreImported()
 device.run_device_ops_on_the_cpu()

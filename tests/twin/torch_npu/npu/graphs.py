@@ -10,9 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dsv4_twin import ledger
+from dsv4_twin.counting import HOST_NAMESPACES, is_only_a_view
 
-# These ops are Python, so a device sees only what they launch.
-_HOST_NAMESPACES = ("vllm", "dsv4_patch")
 _READS_ON_THE_HOST = ("aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal")
 
 
@@ -37,7 +36,7 @@ class graph(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if op.namespace in _HOST_NAMESPACES:
+        if op.namespace in HOST_NAMESPACES:
             with self:
                 return op.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
         if op.name() in _READS_ON_THE_HOST:
@@ -46,15 +45,9 @@ class graph(TorchDispatchMode):
         inputs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
         result = op(*args, **kwargs)
         outputs = tree_map_only(torch.Tensor, torch.Tensor.detach, tree_leaves(result))
-        # Some ops, such as `to` and `reshape`, give a view only when they can.
-        is_view = op.is_view and _storage(outputs[0]) == _storage(args[0])
-        if not is_view and torch.Tag.inplace_view not in op.tags:
+        if not is_only_a_view(op, args, outputs):
             self._launches.append((op, *inputs, outputs))
         return result
-
-
-def _storage(tensor):
-    return tensor.untyped_storage().data_ptr()
 
 
 @cache

@@ -4,13 +4,33 @@ from contextlib import nullcontext
 
 import torch
 
+from dsv4_twin.counting import Counting
+from dsv4_twin.faults import faulty_kernel
+
 
 class Event:
-    def __init__(self, *args, **kwargs):
-        pass
+    """Its clock gives each launch a millisecond. Timed events must be recorded in pairs."""
+
+    _running = None
+
+    def __init__(self, enable_timing=False, **kwargs):
+        self._is_timed = enable_timing
 
     def record(self, stream=None):
-        pass
+        if not self._is_timed:
+            return
+        if Event._running is None:
+            Event._running = Counting().__enter__()
+        else:
+            Event._running.__exit__(None, None, None)
+            self._counted, Event._running = Event._running, None
+
+    def elapsed_time(self, end):
+        launches, moved = end._counted.launches, end._counted.bytes
+        slowness = (
+            100 * launches[faulty_kernel("SLOW")] + moved[faulty_kernel("SLOW_WHEN_LARGE")] / 1e6
+        )
+        return launches.total() + slowness
 
     def synchronize(self):
         pass

@@ -1,0 +1,1 @@
+"""Merges the four residual streams at the end of the model, by gates that they choose."""

@@ -1,0 +1,1 @@
+"""Each query head's RMS norm and RoPE, in place."""

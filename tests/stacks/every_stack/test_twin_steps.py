@@ -1,0 +1,42 @@
+"""What a step must not do, on each release's own worker."""
+
+import pytest
+
+from devkit.twin import TOLERANCE, random_prompts
+from support.twin import PAGED
+
+pytestmark = pytest.mark.releases(">=0.13.0rc3")
+
+LAYERS = 5
+
+
+@pytest.fixture(scope="module")
+def server(twin):
+    with twin((*PAGED, "--max-model-len", "256")) as server:
+        yield server
+
+
+def test_an_idle_data_parallel_engines_dummy_step_writes_no_row(stack, server):
+    def changed_after_a_request():
+        server.generate(random_prompts(126), 3, cache_salt=next(salts))
+        return int(server.probe("rows_that_a_dummy_step_changes")[0])
+
+    salts = iter("ab")
+    assert changed_after_a_request() == 0
+    server.probe("undo", "dummy-steps")
+    is_faulty = stack.is_base_image or (stack.since(23) and not stack.since(26))
+    assert (changed_after_a_request() > 0) == is_faulty
+
+
+def test_the_residual_is_not_copied_and_nothing_changes(server, oracle):
+    def run_and_clones():
+        run = server.generate(random_prompts(20), 3)
+        return run, server.probe("launches")[0]["steps"][-1]["launches"].get("clone", 0)
+
+    server.probe("count_launches")
+    patched, clones = run_and_clones()
+    server.probe("undo", "residual-clones")
+    stock, stocks_clones = run_and_clones()
+    assert stocks_clones - clones == 2 * LAYERS
+    assert oracle.difference(patched, stock).worst == 0
+    assert oracle.logit_error(server.checkpoint, patched).worst < TOLERANCE
