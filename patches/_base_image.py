@@ -3,11 +3,13 @@
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._servers import runs_v4
 
+# No other release with a V4 model has this module.
+BASE_IMAGE_ONLY = "vllm_ascend.core.kv_state_scheduler"
 MODEL = "vllm_ascend.models.deepseek_v4"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"
 PROPOSER = "vllm_ascend.spec_decode.mtp_proposer:MtpProposer"
-SCHEDULER = "vllm_ascend.core.kv_state_scheduler:KVStateScheduler"
+SCHEDULER = f"{BASE_IMAGE_ONLY}:KVStateScheduler"
 COORDINATOR = (
     "vllm_ascend.patch.platform.patch_kv_cache_coordinator:KVCacheCoordinatorWithMultiPool"
 )
@@ -22,5 +24,5 @@ def base_image_patch(name: str, *, symptom: str, upstream: str) -> Patch:
         upstream=upstream,
         delete_when="0.13.0rc3 is no longer supported",
         affects=runs_v4,
-        needed_with="vllm_ascend.core.kv_state_scheduler",
+        needed_with=BASE_IMAGE_ONLY,
     )

@@ -9,9 +9,10 @@ import torch
 from vllm_ascend.attention import dsa_v1
 
 import torch_npu
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY
 from dsv4_patch.patches.model._swiglu import clamped
 
-IS_PAGED = find_spec("vllm_ascend.core.kv_state_scheduler") is None
+IS_PAGED = find_spec(BASE_IMAGE_ONLY) is None
 
 
 def q_norm_module() -> Any:
@@ -99,18 +100,10 @@ def hc_pre_norm(
     return torch_npu.npu_rms_norm(merged, norm, epsilon)[0], post, mixing
 
 
-_EVERYWHERE: tuple[Any, ...] = (
-    q_norm_rope,
-    kv_norm_rope_scatter,
-    output_unrope,
-    indexer_query,
-    indexer_keys,
-)
-# Later releases have an op of their own for hc_pre.
 _CHAINS: tuple[Any, ...] = (
-    *_EVERYWHERE,
-    clamped_swiglu,
-    hc_head,
+    *(q_norm_rope, kv_norm_rope_scatter, output_unrope, indexer_query, indexer_keys),
+    *(clamped_swiglu, hc_head),
+    # Later releases have an op of their own for hc_pre.
     *(() if IS_PAGED else (hc_pre_norm,)),
 )
 STOCK_CHAINS: dict[str, Callable[..., Any]] = {chain.__name__: chain for chain in _CHAINS}

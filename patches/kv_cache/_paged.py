@@ -14,4 +14,5 @@ def is_compressed(spec: Any) -> bool:
 
 
 def tokens_a_block(spec: Any) -> int:
+    """A group's manager will do for its spec."""
     return int(spec.block_size * (getattr(spec, "compress_ratio", None) or 1))

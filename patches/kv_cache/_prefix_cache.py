@@ -11,6 +11,7 @@ from dsv4_patch.cache.copies import BlockCopy, Copy
 from dsv4_patch.cache.prefix_index import MISS, STEP, Entries, Hit, Journey, PrefixIndex, Tables
 from dsv4_patch.cache.shelf import Block, Shelf
 from dsv4_patch.overlay.launch import Refusal, logger
+from dsv4_patch.patches.kv_cache._paged import tokens_a_block
 
 
 class PrefixCache:
@@ -150,5 +151,4 @@ class PrefixCache:
         return [manager.req_to_blocks.get(request.request_id, ()) for manager in managers]
 
     def _tokens_a_block(self, group: int) -> int:
-        manager = self._managers[group]
-        return int(manager.block_size * getattr(manager, "compress_ratio", 1))
+        return tokens_a_block(self._managers[group])

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, MODEL
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
     GROUP,
     declare_prefix_cache,
@@ -24,7 +24,7 @@ patch = Patch(
     guards=Guards.SPEED,
     opt_in_group=GROUP,
     needed_with=MODEL,
-    not_needed_with="vllm_ascend.core.kv_state_scheduler",
+    not_needed_with=BASE_IMAGE_ONLY,
 )
 _MANAGERS = "vllm.v1.core.single_type_kv_cache_manager"
 _BALANCE = "vllm_ascend.patch.platform.patch_balance_schedule"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import COORDINATOR, RUNNER, SCHEDULER
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, COORDINATOR, RUNNER, SCHEDULER
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, declare_prefix_cache
 
@@ -17,7 +17,7 @@ patch = Patch(
     affects=runs_v4,
     guards=Guards.SPEED,
     opt_in_group=GROUP,
-    needed_with="vllm_ascend.core.kv_state_scheduler",
+    needed_with=BASE_IMAGE_ONLY,
     builds_on=("both-pools", "chunk-overlap", "lossless-drafts"),
 )
 patch.assumes(

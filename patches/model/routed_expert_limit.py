@@ -7,7 +7,7 @@ from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(
@@ -18,7 +18,7 @@ patch = Patch(
     delete_when="every path of the supported releases applies the limit",
     affects=runs_v4,
     needed_with=MODEL,
-    not_needed_with="vllm_ascend.core.kv_state_scheduler",
+    not_needed_with=BASE_IMAGE_ONLY,
 )
 _PATHS = "vllm_ascend.ops.fused_moe.moe_mlp"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 _RUN_SHARED = "vllm_ascend.ops.fused_moe.fused_moe:AscendFusedMoE._forward_shared_experts"
@@ -20,7 +20,7 @@ patch = Patch(
     delete_when="no release before 0.23.0rc1 is supported",
     affects=runs_v4,
     needed_with=MODEL,
-    not_needed_with="vllm_ascend.core.kv_state_scheduler | vllm_ascend.core.kv_cache_interface",
+    not_needed_with=f"{BASE_IMAGE_ONLY} | vllm_ascend.core.kv_cache_interface",
 )
 patch.assumes(f"{MODEL}:DeepseekV2MLP")
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.patches._servers import drafts_with_mtp
-
-_PROPOSER = "vllm_ascend.spec_decode.llm_base_proposer:AscendSpecDecodeBaseProposer"
+from dsv4_patch.patches.spec_decode._proposer import BASE_PROPOSER
 
 patch = Patch(
     "draft-chunk-token",
@@ -18,11 +17,11 @@ patch = Patch(
     delete_when="no release before 0.35.0rc1 is supported",
     affects=drafts_with_mtp,
     guards=Guards.SPEED,
-    needed_with=_PROPOSER,
+    needed_with=BASE_PROPOSER,
 )
 
 
-@patch.wraps(f"{_PROPOSER}.prepare_next_token_ids_padded")
+@patch.wraps(f"{BASE_PROPOSER}.prepare_next_token_ids_padded")
 def end_at_the_next_token(
     prepare: Callable[..., Any], proposer: Any, sampled: Any, requests: Any, batch: Any, *rest: Any
 ) -> Any:

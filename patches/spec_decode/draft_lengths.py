@@ -9,8 +9,7 @@ from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.patches._servers import drafts_with_mtp
-
-_PROPOSER = "vllm_ascend.spec_decode.llm_base_proposer:AscendSpecDecodeBaseProposer"
+from dsv4_patch.patches.spec_decode._proposer import BASE_PROPOSER
 
 patch = Patch(
     "draft-lengths",
@@ -20,13 +19,13 @@ patch = Patch(
     delete_when="no release before 0.30.0rc1 is supported",
     affects=drafts_with_mtp,
     guards=Guards.SPEED,
-    needed_with=_PROPOSER,
+    needed_with=BASE_PROPOSER,
     # The fix added no name of its own. This one came in the same release.
-    not_needed_with=f"{_PROPOSER}._prepare_dcp_draft_dummy_metadata",
+    not_needed_with=f"{BASE_PROPOSER}._prepare_dcp_draft_dummy_metadata",
 )
 
 
-@patch.replaces(f"{_PROPOSER}.attn_update_stack_num_spec_norm")
+@patch.replaces(f"{BASE_PROPOSER}.attn_update_stack_num_spec_norm")
 def count_only_accepted_tokens(advance: Callable[..., Any]) -> Callable[..., Any]:
     parameters = signature(advance)
 

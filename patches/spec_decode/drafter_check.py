@@ -7,7 +7,7 @@ from typing import Any
 from dsv4_patch.checkpoint import drafter_obstacles, tensor_names
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, MODEL
+from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, CREATE_MODEL_CONFIG, MODEL
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk, has_dspark
 from dsv4_patch.patches._servers import names_v4, runs_v4
 
@@ -20,7 +20,7 @@ patch = Patch(
     affects=runs_v4,
     needed_with=MODEL,
     # There, checkpoint-check names this with every other obstacle.
-    not_needed_with="vllm_ascend.core.kv_state_scheduler",
+    not_needed_with=BASE_IMAGE_ONLY,
 )
 
 

@@ -8,6 +8,11 @@ from devkit.stacks import BASE_IMAGE, RECIPES
 SIZES = ("--max-model-len", "65536", "--max-num-seqs", "16", "--block-size", "128")
 ASYNC = ("--async-scheduling",)
 PRIORITY = ("--scheduling-policy", "priority")
+CONNECTOR = {
+    "kv_connector": "IdleConnector",
+    "kv_connector_module_path": "dsv4_twin.soak.connector",
+    "kv_role": "kv_producer",
+}
 WITH_PREFIX_CACHE = (BASE_IMAGE, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
 # Of the traffic `agents`: its system prompt once, each turn's new tokens, and the last token of
 # each reply but a chat's last, which was sampled and never computed.

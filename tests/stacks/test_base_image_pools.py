@@ -5,16 +5,11 @@ import json
 import pytest
 
 from devkit.server import mtp
-from devkit.soak_plan import ASYNC, SIZES
+from devkit.soak_plan import ASYNC, CONNECTOR, SIZES
 
 slow = pytest.mark.slow
 
 MANY = (*SIZES, "--max-num-seqs", "256")
-CONNECTOR = {
-    "kv_connector": "IdleConnector",
-    "kv_connector_module_path": "dsv4_twin.soak.connector",
-    "kv_role": "kv_producer",
-}
 
 
 @pytest.fixture

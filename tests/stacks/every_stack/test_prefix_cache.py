@@ -5,17 +5,12 @@ import json
 import pytest
 
 from devkit.server import mtp
-from devkit.soak_plan import ASYNC, SIZES, soak_plan, synchronous, usual_drafts
+from devkit.soak_plan import ASYNC, CONNECTOR, SIZES, soak_plan, synchronous, usual_drafts
 from devkit.stacks import BASE_IMAGE
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
 
 NGRAM = '{"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 3}'
-CONNECTOR = {
-    "kv_connector": "IdleConnector",
-    "kv_connector_module_path": "dsv4_twin.soak.connector",
-    "kv_role": "kv_producer",
-}
 
 
 @pytest.fixture
