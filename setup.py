@@ -23,6 +23,10 @@ for name, folder in renamed.items():
 setup(
     packages=packages,
     package_dir={"dsv4_patch": "dsv4_patch", **renamed},
-    package_data={"dsv4_patch": ["py.typed"], "dsv4_patch.patches": ["lock.json"]},
+    package_data={
+        "dsv4_patch": ["py.typed"],
+        "dsv4_patch.profile": ["rules.json"],
+        "dsv4_patch.patches": ["lock.json"],
+    },
     cmdclass={"build_py": BuildWithHook},
 )

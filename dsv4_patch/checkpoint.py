@@ -2,10 +2,11 @@
 
 import json
 import re
-import struct
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from dsv4_patch.shards import BadShard, read_header
 
 # Official keys, by the names that 0.13.0rc3 reads them under.
 RC3_KEYS = {
@@ -23,9 +24,15 @@ DEFAULTS = {"swiglu_limit": 10.0, "compress_rope_theta": 160000}
 _FLASH_RATIOS = [0, 0, *[4, 128] * 20, 4]
 _FEWEST_LAYERS = 4
 _FIXED_BY_KERNELS = {"index_topk": 512, "sliding_window": 128}
+DSPARK_MODEL = "vllm_ascend.models.deepseek_v4.dspark | vllm_ascend.models.deepseek_v4_dspark"
 _FLOAT_FORMAT = re.compile(r'(?i:fp[48]|e4m3|e2m1)|"type": "float"')
 _MTP_OWN_COPIES = ("mtp.0.head.weight", "mtp.0.emb.tok_emb.weight")
 _NO_DRAFTS = "remove --speculative-config"
+
+
+def names_v4(architectures: Sequence[str] | None) -> bool:
+    # Not model_type, which some conversions change.
+    return "DeepseekV4ForCausalLM" in (architectures or ())
 
 
 def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
@@ -53,7 +60,7 @@ def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
 
 def missing_mtp_copies(tensors: Collection[str]) -> Iterator[str]:
     missing = [name for name in _MTP_OWN_COPIES if name not in tensors]
-    if missing and tensors and _drafter({}, tensors) == "mtp":
+    if missing and tensors and drafter_of({}, tensors) == "mtp":
         yield (
             f"this release's MTP needs {' and '.join(missing)}, which ModelSlim conversions "
             f"have: add copies of the target's, or {_NO_DRAFTS}"
@@ -64,7 +71,7 @@ def drafter_obstacles(
     method: str, config: Mapping[str, Any], tensors: Collection[str], has_dspark: bool
 ) -> Iterator[str]:
     """For any release. `method` is `mtp` or `dspark`."""
-    drafter = _drafter(config, tensors)
+    drafter = drafter_of(config, tensors)
     use_dspark = 'use "method": "dspark"' + (
         "" if has_dspark else " on vllm-ascend 0.26.0rc1 or later"
     )
@@ -78,7 +85,17 @@ def drafter_obstacles(
         yield f"this release has no DSpark: {_NO_DRAFTS}, or {use_dspark}"
 
 
-def _drafter(config: Mapping[str, Any], tensors: Collection[str]) -> str | None:
+def own_drafter(method: object, draft_model: object, model: str, has_dspark: bool) -> str | None:
+    """`mtp` or `dspark`, if that is to be loaded from the target's own checkpoint."""
+    if draft_model not in (None, model):
+        return None
+    if str(method).endswith("mtp") and "dspark" in model.lower() and has_dspark:
+        # vllm goes by the folder's name, and may yet choose DSpark itself.
+        return None
+    return next((each for each in ("mtp", "dspark") if str(method).endswith(each)), None)
+
+
+def drafter_of(config: Mapping[str, Any], tensors: Collection[str]) -> str | None:
     """Tensor names decide where they are known, as DSpark configs also claim an MTP layer."""
     if not tensors:
         return "dspark" if any(key.startswith("dspark_") for key in config) else "mtp"
@@ -94,12 +111,8 @@ def swiglu_limit(config: Any) -> float:
 
 def tensor_names(folder: Path) -> set[str]:
     """From the headers alone. A shard that cannot be read is left for the loader to report."""
-    names: set[str] = set()
-    for shard in folder.glob("*.safetensors"):
-        try:
-            with shard.open("rb") as file:
-                (length,) = struct.unpack("<Q", file.read(8))
-                names.update(json.loads(file.read(min(length, 1 << 27))))
-        except (OSError, ValueError, struct.error):
-            return set()
-    return names
+    try:
+        headers = map(read_header, folder.glob("*.safetensors"))
+        return {name for header in headers for name in header.tensors}
+    except BadShard:
+        return set()

@@ -1,10 +1,9 @@
 """What the patches to vllm-ascend 0.13.0rc3's own V4 code have in common."""
 
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._servers import runs_v4
 
-# No other release with a V4 model has this module.
-BASE_IMAGE_ONLY = "vllm_ascend.core.kv_state_scheduler"
 MODEL = "vllm_ascend.models.deepseek_v4"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from dsv4_patch.checkpoint import DSPARK_MODEL, own_drafter
 from dsv4_patch.overlay.declaration import Seam
 from dsv4_patch.overlay.process import current_overlay
-
-_DSPARK = "vllm_ascend.models.deepseek_v4.dspark | vllm_ascend.models.deepseek_v4_dspark"
 
 
 def config_on_disk(arguments: Any) -> dict[str, Any]:
@@ -22,19 +21,13 @@ def config_on_disk(arguments: Any) -> dict[str, Any]:
 
 
 def chosen_drafter(arguments: Any) -> str | None:
-    """`mtp` or `dspark`, if that is to be loaded from the target's own checkpoint."""
     speculation = arguments.speculative_config or {}
     method, model = (
         speculation.get(key) or getattr(arguments, f"spec_{key}", None)
         for key in ("method", "model")
     )
-    if model not in (None, arguments.model):
-        return None
-    if str(method).endswith("mtp") and "dspark" in arguments.model.lower() and has_dspark():
-        # vllm goes by the folder's name, and may yet choose DSpark itself.
-        return None
-    return next((each for each in ("mtp", "dspark") if str(method).endswith(each)), None)
+    return own_drafter(method, model, arguments.model, has_dspark())
 
 
 def has_dspark() -> bool:
-    return current_overlay().upstream.find(Seam.parse(_DSPARK)) is not None
+    return current_overlay().upstream.find(Seam.parse(DSPARK_MODEL)) is not None

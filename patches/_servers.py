@@ -1,14 +1,10 @@
 """Which servers a patch is for."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from dsv4_patch.checkpoint import names_v4
+
 V4_FLAG_VALUE = "deepseek_v4"
-
-
-def names_v4(architectures: Sequence[str] | None) -> bool:
-    # Not model_type, which some conversions change.
-    return "DeepseekV4ForCausalLM" in (architectures or ())
 
 
 def runs_v4(config: Any) -> bool:

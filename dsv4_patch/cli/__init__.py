@@ -1,14 +1,15 @@
 """The `dsv4-patch` command. It exits 0 if all is well, 1 on findings, 2 if it could not run."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
 
-from dsv4_patch.cli import smoke, status
-from dsv4_patch.cli.report import CouldNotRun
+from dsv4_patch.cli import doctor, profile, smoke, status
+from dsv4_patch.cli.report import CouldNotRun, printable
 
-COMMANDS = {"status": status, "smoke": smoke}
+COMMANDS = {"status": status, "doctor": doctor, "smoke": smoke, "profile": profile}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,9 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         report = COMMANDS[arguments.command].run(arguments)
     except CouldNotRun as error:
-        print(f"dsv4-patch {arguments.command}: {error}", file=sys.stderr)
+        print(f"dsv4-patch {arguments.command}: {printable(str(error))}", file=sys.stderr)
         if arguments.json:
             print(json.dumps({"error": str(error)}))
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(report.data, indent=2) if arguments.json else report.text)
     return 1 if report.has_findings else 0

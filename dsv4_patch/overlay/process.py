@@ -1,6 +1,7 @@
 """The overlay of this process."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 
 from dsv4_patch.overlay.discovery import discover, lock_path
@@ -11,10 +12,12 @@ from dsv4_patch.overlay.settings import Settings, SettingsError
 from dsv4_patch.overlay.source import Upstream
 
 
-def load_overlay() -> Overlay:
+def load_overlay(
+    environment: Mapping[str, str] = os.environ, upstream: Upstream | None = None
+) -> Overlay:
     patches = discover()
-    settings = Settings.read(os.environ, patches)
-    return Overlay(patches, settings, Upstream.installed(), read_lock(lock_path()))
+    settings = Settings.read(environment, patches)
+    return Overlay(patches, settings, upstream or Upstream.installed(), read_lock(lock_path()))
 
 
 @cache

@@ -38,6 +38,11 @@ class Upstream:
         """Those of a patch that are for this release."""
         return [edit for edit in patch.edits if self._is_for(edit)]
 
+    def text(self, module: str) -> str:
+        """Empty if this release has no such module."""
+        path = self._file(module)
+        return path.read_text("utf-8") if path else ""
+
     def _is_for(self, edit: Edit) -> bool:
         is_fixed = edit.seam == Seam((edit.target,))
         return is_fixed or self.find(edit.seam) == edit.target

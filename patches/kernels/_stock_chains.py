@@ -9,7 +9,7 @@ import torch
 from vllm_ascend.attention import dsa_v1
 
 import torch_npu
-from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.patches.model._swiglu import clamped
 
 IS_PAGED = find_spec(BASE_IMAGE_ONLY) is None

@@ -5,8 +5,8 @@ The graph still has the last real step's slots, so it overwrites rows that may b
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY
 from dsv4_patch.patches._servers import compresses_its_cache
 
 patch = Patch(

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, MODEL
+from dsv4_patch.patches._base_image import MODEL
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
     GROUP,
     declare_prefix_cache,

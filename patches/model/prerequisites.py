@@ -8,10 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dsv4_patch.base_image import BROKEN_WHEEL, NOT_ON_A5, is_broken_wheel
+from dsv4_patch.checkpoint import names_v4
 from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
 from dsv4_patch.patches._checkpoint import config_on_disk
-from dsv4_patch.patches._servers import names_v4
 
 patch = base_image_patch(
     "v4-prerequisites",
@@ -20,14 +21,8 @@ patch = base_image_patch(
 )
 patch.assumes("vllm_ascend.patch.platform")
 
-_NOT_IN_THE_WHEEL = ("transformers_utils", "models/layer")
-_BROKEN_WHEEL = (
-    "this is the PyPI wheel of vllm-ascend 0.13.0rc3, which lacks vllm_ascend/transformers_utils "
-    "and vllm_ascend/models/layer. Use the official image, or copy those folders from the sdist"
-)
+_BROKEN_WHEEL = ". ".join(BROKEN_WHEEL)
 _SET_THE_VARIABLE = "on this release, DeepSeek-V4 needs: export USE_MULTI_BLOCK_POOL=1"
-# Its cache spec for that card has misspelt keywords, and spelt right, rows that no op of its reads.
-_NOT_ON_A5 = "this release cannot run DeepSeek-V4 on an Ascend 950: use vllm-ascend 0.23.0 or later"
 
 
 @patch.wraps("vllm_ascend.utils:adapt_patch", pinned=False)
@@ -51,7 +46,7 @@ def check_for_v4(create: Callable[..., Any], arguments: Any) -> Any:
     if not envs.USE_MULTI_BLOCK_POOL:
         cures.append(_SET_THE_VARIABLE)
     if get_ascend_device_type() is AscendDeviceType.A5:
-        cures = [_NOT_ON_A5]
+        cures = [": ".join(NOT_ON_A5)]
     refusal = Refusal("; and ".join(cures))
     if cures and names_v4(config_on_disk(arguments).get("architectures")):
         raise refusal
@@ -64,5 +59,4 @@ def check_for_v4(create: Callable[..., Any], arguments: Any) -> Any:
 def _is_broken_wheel() -> bool:
     import vllm_ascend
 
-    root = Path(vllm_ascend.__file__).parent
-    return not all((root / folder).is_dir() for folder in _NOT_IN_THE_WHEEL)
+    return is_broken_wheel(Path(vllm_ascend.__file__).parent)

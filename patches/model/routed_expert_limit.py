@@ -5,9 +5,10 @@ paths still drop it, and some releases never hand it to the layer.
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import BASE_IMAGE_ONLY, MODEL
+from dsv4_patch.patches._base_image import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -81,6 +81,36 @@ FLASH_DSPARK = {
     "dspark_markov_rank": 16,
     "dspark_target_layer_ids": [40, 41, 42],
 }
+# The published models' sizes.
+FLASH_SIZES: dict[str, Any] = {
+    "architectures": ["DeepseekV4ForCausalLM"],
+    "hidden_size": 4096,
+    "num_hidden_layers": 43,
+    "vocab_size": 129280,
+    "num_attention_heads": 64,
+    "head_dim": 512,
+    "q_lora_rank": 1024,
+    "o_groups": 8,
+    "o_lora_rank": 1024,
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+    "n_routed_experts": 256,
+    "n_shared_experts": 1,
+    "moe_intermediate_size": 2048,
+    "max_position_embeddings": 1048576,
+    "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0],
+}
+PRO_SIZES = FLASH_SIZES | {
+    "hidden_size": 7168,
+    "num_hidden_layers": 61,
+    "num_attention_heads": 128,
+    "q_lora_rank": 1536,
+    "o_groups": 16,
+    "n_routed_experts": 384,
+    "index_topk": 1024,
+    "moe_intermediate_size": 3072,
+    "compress_ratios": [128, *[128, 4] * 30, 0],
+}
 TINY_LLAMA = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",

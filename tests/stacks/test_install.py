@@ -58,7 +58,9 @@ def test_it_installs_runs_and_leaves_no_trace(tmp_path, way):
         found = (*image.folder.glob("bin/*"), *image.folder.glob("lib/*/site-packages/*"))
         return {path.name for path in found} - {"__pycache__"}
 
-    run(*pip, "install", OLD_WRAPT)
+    run(*pip, "install", OLD_WRAPT, "tree-sitter", "tree-sitter-bash")
+    capture = tmp_path / "op_statistic.csv"
+    capture.write_text("OP Type,Count,Total Time(us)\nDispatchFFNCombine,1,1")
     packages_before, files_before = packages(), files()
     checkout = copy_checkout(tmp_path / "checkout")
 
@@ -66,7 +68,8 @@ def test_it_installs_runs_and_leaves_no_trace(tmp_path, way):
     if way != "editable":
         shutil.rmtree(checkout)
 
-    assert [name for name, _ in packages() ^ packages_before] == ["dsv4-patch"]
+    assert {name for name, _ in packages() ^ packages_before} == {"dsv4-patch"}
+    assert "fused MC2" in execute(image, image.command, "profile", capture).stdout
     assert "pending" in execute(image, image.command, "status", **PATCHED).stdout
     assert run_python(image, USES_A_PATCH, **PATCHED).stdout.splitlines()[-1] == "True"
     assert all("dsv4" in name for name in files() - files_before)

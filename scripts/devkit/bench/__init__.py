@@ -3,10 +3,12 @@
 import argparse
 import json
 
-from devkit.bench import drafts, frontend, kernels, parser, prefix, soak, start_up, stream
+from devkit.bench import commands, drafts, frontend, kernels, parser, prefix, soak, start_up, stream
 
 BENCHMARKS = {
     "start-up": start_up.measure,
+    "doctor": commands.doctor,
+    "profile": commands.profile,
     "parser": parser.measure,
     "stream": stream.measure,
     "frontend": frontend.measure,

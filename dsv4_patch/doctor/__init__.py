@@ -1,0 +1,1 @@
+"""Judges an install, a checkpoint and a launch script, without starting anything."""

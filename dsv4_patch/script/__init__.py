@@ -1,0 +1,1 @@
+"""Reads what a launch script would start. Nothing in it is ever run."""

@@ -1,0 +1,255 @@
+"""The doctor against each release: its tutorials, its real parser, config and cache."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES, TINY_V4, write_model
+from devkit.server import ServerExited
+from devkit.stacks import stack_sources
+from devkit.twin import graph_mode
+from dsv4_patch.doctor.memory import GIB, paged_cache, ring_cache
+from dsv4_patch.doctor.schema import types_in
+from dsv4_patch.doctor.vocabulary import Vocabulary
+from dsv4_patch.overlay.source import Upstream
+from support.doctor import DSPARK, findings, said, write_headers
+from support.launching import PATCHED, execute
+from support.twin import SIZES
+
+pytestmark = pytest.mark.releases(">=0.13.0rc3")
+
+EXPORTS = "export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n"
+BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+
+
+def extra(**keys):
+    return f"--additional-config '{json.dumps(keys)}'"
+
+
+def role(name):
+    return f"""--kv-transfer-config '{{"kv_connector": "ExampleConnector", "kv_role": "{name}"}}'"""
+
+
+THREADS = """--model-loader-extra-config '{{"enable_multithread_load": {}}}'""".format
+# The variables, and the flags. Some are fine on one release and fatal on another.
+LINES = (
+    ("", "--max_model_len 8k --tensor-parallel 2 -dp 1 --no-enable-prefix-caching"),
+    ("", "--tensor-paralel-size 2"),
+    ("", "--enforce-eager true"),
+    ("", "--max-num-seqs many"),
+    ("", "--enable-auto-tool-choice"),
+    ("", "--max-model-len 9000000"),
+    ("", "--additional-config '{\"a\": 1,}'"),
+    ("", "--compilation-config.cudagraph_mod FULL_DECODE_ONLY"),
+    ("", """--speculative-config '{"method": "mtp", "num_speculative_tokens": 1, "k": 1}'"""),
+    ("", extra(enable_cpu_bindings=True)),
+    ("", extra(enable_cpu_binding="false")),
+    ("", extra(ascend_compilation_config={"enable_npugraph": True})),
+    ("", THREADS('"true"')),
+    ("", f"{THREADS('true')} --safetensors-load-strategy eager"),
+    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=true", "-tp 2 --enable-expert-parallel"),
+    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "-tp 2 --enable-expert-parallel"),
+    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "--enable-expert-parallel"),
+    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "-tp 2"),
+    ("", f"-tp 2 --enable-expert-parallel {extra(enable_dsa_cp=True)}"),
+    ("", f"-tp 2 --enable-expert-parallel {extra(enable_dsa_cp=True, enable_flashcomm1=True)}"),
+    ("VLLM_ASCEND_BALANCE_SCHEDULING=1", role("kv_producer")),
+    ("", f"{extra(enable_balance_scheduling=True)} {role('kv_consumer')}"),
+    ("", extra(recompute_scheduler_enable=True)),
+    ("", f"{extra(recompute_scheduler_enable=True)} {role('kv_producer')}"),
+)
+
+
+@pytest.fixture
+def doctor(stack, tmp_path):
+    def doctor(variables, flags, model="/models/DeepSeek-V4", folder=None, **options):
+        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_base_image
+        script = tmp_path / "run.sh"
+        script.write_text(f"{EXPORTS}{own} {variables} vllm serve {model} {flags}")
+        return findings(stack.name, script, folder, **options)
+
+    return doctor
+
+
+@pytest.fixture(scope="package")
+def real(stack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lines")
+    model = write_model(folder / "v4", FLASH_SIZES | TINY_V4 | {"o_groups": 2})
+    lines = [
+        (dict(each.split("=") for each in variables.split()), [str(model), *shlex.split(flags)])
+        for variables, flags in LINES
+    ]
+    for _, words in lines:
+        words += ("--quantization", "ascend")
+    (folder / "lines.json").write_text(json.dumps(lines))
+    script = Path(__file__).parent / "in_stack/launch_lines.py"
+    execute(stack.image, stack.image.python, script, folder, **PATCHED)
+    return folder
+
+
+def test_an_error_is_reported_exactly_when_the_real_config_is_refused(real, doctor):
+    verdicts = {}
+    for index, (variables, flags) in enumerate(LINES):
+        failure, _ = json.loads((real / f"{index}.json").read_bytes())
+        errors = said(doctor(variables, f"{flags} -q ascend", real / "v4"), "error")
+        if bool(errors) != bool(failure):
+            verdicts[variables, flags] = errors or failure
+    assert not verdicts
+
+
+def test_the_flags_and_keys_found_in_the_source_are_the_real_ones(stack, real):
+    source = Vocabulary(Upstream(stack_sources(stack.name)))
+    flags = json.loads((real / "flags.json").read_bytes())
+    assert flags.keys() <= source.flags.keys()
+    assert len(source.flags) - len(flags) < 10
+    for name, kind in flags.items():
+        assert source.flags[name].is_switch == (kind == "switch"), name
+        if types_in(source.flags[name].annotation) in ({"int"}, {"float"}, {"str"}):
+            assert kind == "one", name
+    _, keys_read = json.loads((real / "0.json").read_bytes())
+    assert keys_read
+    assert set(keys_read) <= source.keys
+
+
+# Its sdist has no V4 tutorial.
+@pytest.mark.releases("!=0.20.2rc1")
+def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
+    docs = stack_sources(stack.name)["vllm_ascend"].parent / "docs/source/tutorials"
+    checked, errors = 0, []
+    for page in docs.rglob("DeepSeek-V4*.md"):
+        for _, block in BLOCK.findall(page.read_text()):
+            if "vllm serve" in block:
+                (tmp_path / "run.sh").write_text(dedent(block))
+                found = findings(stack.name, tmp_path / "run.sh")
+                if "V4.1" not in page.name and "Vision" not in page.name:
+                    config = PRO_SIZES if "Pro" in page.name else FLASH_SIZES
+                    names = DSPARK if "dspark" in block else None
+                    model = tmp_path / str(checked)
+                    kind = "W4A8_DYNAMIC" if "quantization" in block else None
+                    write_headers(model, config, kind, **({"drafter": names} if names else {}))
+                    found += findings(stack.name, tmp_path / "run.sh", model)
+                errors += {each.cause for each in found if each.level == "error"}
+                checked += 1
+    assert checked >= 5
+    # Two of 0.26.0rc1's do fail, as the next test shows.
+    assert len(errors) == 2 * (stack.name == "0.26.0rc1"), errors
+    assert all("num_speculative_tokens + 1 (6)" in each for each in errors)
+
+
+@pytest.mark.releases("==0.26.0rc1")
+def test_drafts_that_do_not_fit_sequence_parallelism_do_fail(twin, doctor):
+    drafts = json.dumps({"method": "mtp", "num_speculative_tokens": 2, "enforce_eager": True})
+    graphs = graph_mode("fuse_muls_add", "enable_npugraph_ex")
+    flags = (*SIZES, "--max-model-len", "999", "-tp", "2", "--enable-expert-parallel", *graphs)
+    flags += ("--speculative-config", drafts)
+    variable = {"VLLM_ASCEND_ENABLE_FLASHCOMM1": "1"}
+    assert "must divide" in said(doctor(f"{next(iter(variable))}=1", shlex.join(flags)), "error")
+    with pytest.raises(ServerExited, match="both a multiple of 3"), twin(flags, PATCHED | variable):
+        pass
+
+
+def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
+    stale_since = {
+        **dict.fromkeys(("ASCEND_A3_ENABLE", "USE_MULTI_GROUPS_KV_CACHE", "VLLM_USE_V1"), 0),
+        **dict.fromkeys(("USE_MULTI_BLOCK_POOL", "VLLM_ASCEND_ENABLE_FLASHCOMM"), 20),
+        "VLLM_TORCH_PROFILER_DIR": 20,
+        "VLLM_RPC_TIMEOUT": 23,
+        "HCCL_BUFFSIZE": 99,
+        **dict.fromkeys(("VLLM_ASCEND_ENABLE_FUSED_MC2", "VLLM_ASCEND_BALANCE_SCHEDULING"), 30),
+    }
+    names = (*stale_since, "TRITON_ALLWAYS_COMPILE", "VLLM_ASCEND_DSV4_ENABLED")
+    found = doctor(" ".join(f"{name}=1" for name in names), "-tp 2 --enable-expert-parallel")
+    warnings = said(found, "warning")
+    assert not said(found, "error")
+    for name, minor in stale_since.items():
+        assert (f"{name} is not read" in warnings) == stack.since(minor), name
+    assert "use TRITON_ALWAYS_COMPILE" in warnings
+    assert "the nearest name is VLLM_ASCEND_DSV4_ENABLE:" in warnings
+    assert ("set enable_fused_mc2 in --additional-config" in warnings) == stack.since(30)
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "level", "text", "minors"),
+    [
+        ("", "--tool-call-parser deepseek-v4", "error", "name is deepseek_v4", range(99)),
+        ("VLLM_ASCEND_DSV4_SKIP=all", "--reasoning-parser deepseek_v4", "error", "has no", [13]),
+        ("VLLM_ASCEND_DSV4_SKIP=fronted", "", "error", "Did you mean frontend", range(99)),
+        ("USE_MULTI_BLOCK_POOL=0", "", "error", "export USE_MULTI_BLOCK_POOL=1", [13]),
+        ("USE_MULTI_BLOCK_POOL=0", "$MORE", "warning", "unless $MORE sets it", [13]),
+        ("VLLM_ASCEND_APPLY_DSV4_PATCH=0", "", "error", "its own DeepSeek-V4 patches", [20]),
+        ("", "-tp 12", "error", "does not divide", range(99)),
+        ("", "-tp $N", "warning", "--tensor-parallel-size ($N)", range(99)),
+        ("ASCEND_RT_VISIBLE_DEVICES=0,1", "-tp 2 -dp 2", "error", "need 4 cards", range(99)),
+        ("", extra(enable_cpu_binding="false"), "warning", "turns it ON", range(30)),
+        ("", extra(enable_cpu_bindng=True), "warning", "name is enable_cpu_binding", range(30)),
+        ("", f"{extra(a=1)} {extra()}", "warning", "given twice", range(99)),
+        ("", "--block-size 256", "warning", "--block-size 256 is replaced", range(99)),
+        ("", "--enforce-eager -cc.cudagraph_mode=FULL", "warning", "no effect", range(99)),
+        ("VLLM_PREFIX_CACHE_RETENTION_INTERVAL=100", "", "error", "multiple", range(23, 30)),
+        ("", "--prefix-cache-retention-interval 128", "error", "multiple", range(30, 99)),
+        ("VLLM_ASCEND_ENABLE_FUSED_MC2=2", "", "error", "no SwiGLU limit", [13]),
+        ("", "--max-num-batched-tokens 64", "error", "at least 128", [13]),
+        (
+            *("", extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True)),
+            *("warning", "switches multistream_overlap_shared_expert off", range(23, 99)),
+        ),
+        (
+            *("VLLM_ASCEND_DSV4_ENABLE=prefix-cache", "-pp 2", "error", "pipeline parallelism"),
+            [13, *range(23, 99)],
+        ),
+    ],
+)
+def test_a_mistake_is_caught_on_the_releases_that_mind(
+    stack, doctor, variables, flags, level, text, minors
+):
+    minor = int(stack.name.split(".")[1])
+    assert (text in said(doctor(variables, flags), level)) == (minor in minors)
+
+
+def test_the_launch_against_the_checkpoint(stack, doctor, tmp_path):
+    def errors(flags, **options):
+        return said(doctor("", f"-q ascend {flags}", folder=july, **options), "error")
+
+    july = write_headers(tmp_path / "july", FLASH_SIZES | {"dspark_block_size": 5}, drafter=DSPARK)
+    fits = "-tp 8 --enable-expert-parallel --max-model-len 65536 --max-num-seqs 16"
+    assert not errors(fits, soc="A2")
+    assert "8 output groups" in errors("-tp 16")
+    assert "256 experts among 24 ranks" in errors(f"{fits} -dp 3")
+    assert "GiB on each card" in errors("-tp 4", soc="A2")
+    assert "its drafter is DSpark" in errors(f"{fits} --speculative-config.method mtp")
+    note = said(doctor("", fits, folder=july), "note")
+    weights, requests = re.search(r"([\d.]+) GiB of weights.* holds (\d+) requests", note).groups()
+    assert 33 < float(weights) < 36
+    assert 20 < int(requests) < 50
+
+
+def test_the_estimate_of_the_cache_is_the_real_engines(stack, soak):
+    flags = ("--max-model-len", "65536", "--max-num-seqs", "4", "--block-size", "128")
+    report = soak.run(flags, "alike", arguments={"count": 1, "prompt": 9, "reply": 1}, kv_gib=12)
+    assert not report.faults
+    if stack.is_base_image:
+        real = min(report.pool_blocks[0] // 128, report.pool_blocks[1] // 4)
+        assert 12 * GIB // ring_cache(FLASH_CACHES, 65536, 4).a_request == real
+        return
+    in_flight = 8192 * (2 if stack.since(23) else 1)
+    logged = re.findall(r"concurrency for 65,536 tokens per request: ([\d.]+)x", soak.log)[-1]
+    estimate = 12 * GIB / sum(paged_cache(FLASH_CACHES, 128, 65536, in_flight))
+    assert estimate == pytest.approx(float(logged), rel=0.05)
+
+
+def test_the_command_imports_no_back_end_and_misses_only_the_compiled_ops(stack, tmp_path):
+    words = ["doctor", "--json", "--model", str(write_headers(tmp_path))]
+    words += ["--", "vllm", "serve", "m", "-tp", "8", "-q", "ascend", "--api-key", "hush"]
+    source = (
+        f"import sys; from dsv4_patch.cli import main; status = main({words}); "
+        "sys.exit(9 if {'torch', 'vllm', 'vllm_ascend'} & set(sys.modules) else status)"
+    )
+    printed = execute(stack.image, stack.image.python, "-c", source, status=1, **PATCHED).stdout
+    (error,) = (each for each in json.loads(printed)["findings"] if each["level"] == "error")
+    assert "custom ops are missing" in error["cause"]
+    assert "the import hook is active" in printed
+    assert "hush" not in printed
