@@ -4,15 +4,11 @@ from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._servers import runs_v4
 
-MODEL = "vllm_ascend.models.deepseek_v4"
-RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
-ATTENTION = "vllm_ascend.attention.dsa_v1"
 PROPOSER = "vllm_ascend.spec_decode.mtp_proposer:MtpProposer"
 SCHEDULER = f"{BASE_IMAGE_ONLY}:KVStateScheduler"
 COORDINATOR = (
     "vllm_ascend.patch.platform.patch_kv_cache_coordinator:KVCacheCoordinatorWithMultiPool"
 )
-CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
 
 
 def base_image_patch(name: str, *, symptom: str, upstream: str) -> Patch:

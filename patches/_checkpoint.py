@@ -9,12 +9,15 @@ from dsv4_patch.overlay.process import current_overlay
 
 def config_on_disk(arguments: Any) -> dict[str, Any]:
     """`arguments` are EngineArgs."""
+    overrides = arguments.hf_overrides if isinstance(arguments.hf_overrides, dict) else {}
+    return config_in(arguments.hf_config_path or arguments.model, arguments.revision) | overrides
+
+
+def config_in(model: Any, revision: str | None) -> dict[str, Any]:
     from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
 
-    overrides = arguments.hf_overrides if isinstance(arguments.hf_overrides, dict) else {}
     try:
-        folder = arguments.hf_config_path or arguments.model
-        return {**get_hf_file_to_dict("config.json", folder, arguments.revision), **overrides}
+        return dict(get_hf_file_to_dict("config.json", model, revision))
     except Exception:
         # vllm is about to read the same file, and will say what is wrong with it.
         return {}

@@ -6,7 +6,8 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import LAUNCH_CHECK, logger, problems, summary
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._servers import runs_v4, speaks_v4
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG
+from dsv4_patch.patches._servers import speaks_v4
 
 patch = Patch(
     LAUNCH_CHECK,
@@ -18,7 +19,7 @@ patch = Patch(
 )
 
 
-@patch.wraps("vllm.engine.arg_utils:EngineArgs.create_engine_config", pinned=False)
+@patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
 def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     config = create(*args, **kwargs)
     overlay = current_overlay()
@@ -38,7 +39,7 @@ def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config")
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
     """Only now has the model's own module been imported, and its patches applied."""
-    if runs_v4(worker.vllm_config):
+    if current_overlay().changes_workers(worker.vllm_config):
         problems(current_overlay(), worker.vllm_config)
         logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
     return initialise(worker, *args, **kwargs)

@@ -11,7 +11,11 @@ from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import disagreement, patch_set
 from dsv4_patch.overlay.launch import Refusal, logger
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._servers import runs_v4
+
+
+def _is_patched(config: Any) -> bool:
+    return current_overlay().changes_workers(config)
+
 
 patch = Patch(
     "rank-check",
@@ -19,7 +23,7 @@ patch = Patch(
     releases={"vllm": ">=0.13.0"},
     upstream="none; it is part of the overlay",
     delete_when="never",
-    affects=runs_v4,
+    affects=_is_patched,
 )
 
 _KEY = "dsv4-patch/{rank}"
@@ -40,7 +44,7 @@ def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> An
     import torch.distributed as dist
 
     result = init_device(worker)
-    if runs_v4(worker.vllm_config) and dist.is_initialized():
+    if _is_patched(worker.vllm_config) and dist.is_initialized():
         store = _store()
         keys = {f"rank {rank}": _KEY.format(rank=rank) for rank in range(dist.get_world_size())}
         _agree(
@@ -63,7 +67,7 @@ def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config:
         found = agreement.patch_set(process.current_overlay()) if process and agreement else None
         return worker.rank, found
 
-    if runs_v4(config):
+    if _is_patched(config):
         answers = engine.model_executor.collective_rpc(ask)
         ranks = {f"rank {rank}": found for rank, found in answers}
         _agree({"the engine": patch_set(current_overlay()), **ranks})

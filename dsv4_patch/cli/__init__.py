@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dsv4_patch.cli import doctor, profile, smoke, status
-from dsv4_patch.cli.report import CouldNotRun, printable
+from dsv4_patch.report import CouldNotRun, printable
 
 COMMANDS = {"status": status, "doctor": doctor, "smoke": smoke, "profile": profile}
 

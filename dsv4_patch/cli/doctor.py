@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsv4_patch.cli.report import CouldNotRun, Report, printable
+from dsv4_patch.report import CouldNotRun, Report, printable
 
 if TYPE_CHECKING:
     from dsv4_patch.script.shell import Script

@@ -2,7 +2,7 @@
 
 import argparse
 
-from dsv4_patch.cli.report import CouldNotRun, Report, table
+from dsv4_patch.report import CouldNotRun, Report, table
 from dsv4_patch.smoke.checks import run_checks
 from dsv4_patch.smoke.client import Client, Refused, Unusable
 from dsv4_patch.smoke.prefix_cache import compare_hits

@@ -3,11 +3,11 @@
 import argparse
 
 from dsv4_patch import boot
-from dsv4_patch.cli.report import CouldNotRun, Report, table
 from dsv4_patch.overlay.launch import BROKEN
 from dsv4_patch.overlay.process import load_overlay
 from dsv4_patch.overlay.settings import SWITCH, SettingsError
-from dsv4_patch.overlay.source import installed_version
+from dsv4_patch.overlay.source import installed_versions
+from dsv4_patch.report import CouldNotRun, Report, table
 
 _NO_HOOK = (
     "is set, but the import hook is not active, so nothing will be applied. Install with plain "
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> Report:
     except SettingsError as error:
         raise CouldNotRun(error) from None
     verdicts = {patch: overlay.verdict(patch) for patch in overlay.patches}
-    versions = {name: installed_version(name) for name in ("dsv4-patch", "vllm", "vllm-ascend")}
+    versions = installed_versions()
     switched_on, hooked = overlay.settings.switched_on, boot.is_installed()
     patches = [
         {

@@ -95,7 +95,7 @@ class Examination:
         soc, folder = find_soc(self.soc, self.upstream), self._folder(launch)
         server = Server(launch, source, overlay, soc, folder, self.card_gib)
         if "install" in self.areas:
-            yield from (("install", each) for each in check_install(source, overlay, soc))
+            yield from (("install", each) for each in check_install(server))
         if "checkpoint" in self.areas:
             yield from (("checkpoint", each) for each in self._checkpoint(server))
         if "launch" in self.areas and self.script:
@@ -117,7 +117,7 @@ class Examination:
 
     def _folder(self, launch: Launch) -> Folder | None:
         path = self.model or (launch.folder / launch.model if launch.model else None)
-        if not path or not os.path.isdir(path) or set(self.areas) == {"install"}:
+        if not path or not os.path.isdir(path):
             return None
         if path not in self._folders:
             self._folders[path] = Folder(path)

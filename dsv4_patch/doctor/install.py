@@ -10,15 +10,16 @@ from packaging.version import InvalidVersion, Version
 from dsv4_patch import boot
 from dsv4_patch.base_image import BASE_IMAGE_ONLY, BROKEN_WHEEL, NOT_ON_A5, is_broken_wheel
 from dsv4_patch.doctor.finding import Finding, error, note, warning
+from dsv4_patch.doctor.server import Server
 from dsv4_patch.doctor.soc import Soc, built_for, family_of
+from dsv4_patch.doctor.stand_in import vllm_config_of
 from dsv4_patch.doctor.vocabulary import Vocabulary
 from dsv4_patch.kernels.package import Build, UnusablePackage, installed_package
-from dsv4_patch.overlay import Guards
 from dsv4_patch.overlay.launch import BROKEN
 from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.overlay import Overlay
-from dsv4_patch.overlay.settings import SWITCH, SWITCH_ON, Settings
-from dsv4_patch.overlay.source import installed_version
+from dsv4_patch.overlay.settings import SWITCH, Settings, is_switched_on
+from dsv4_patch.overlay.source import installed_version, installed_versions
 
 _KERNEL_FOLDERS = "_cann_ops_custom/vendors/*/op_impl/ai_core/tbe/kernel/ascend*"
 # Every release's V4 calls these.
@@ -26,12 +27,13 @@ _V4_OPS = ("compressor", "hc_post")
 _REBUILD = "use the official image for this card, or build vllm-ascend with its SOC_VERSION"
 
 
-def check_install(source: Vocabulary, overlay: Overlay, soc: Soc | None) -> Iterator[Finding]:
+def check_install(server: Server) -> Iterator[Finding]:
+    source, overlay, soc = server.source, server.overlay, server.soc
     roots = source.upstream.roots
     if "vllm" not in roots:
         yield error("vllm is not installed in this Python", "run doctor inside the serving image")
         return
-    versions = {name: installed_version(name) for name in ("dsv4-patch", "vllm", "vllm-ascend")}
+    versions = installed_versions()
     yield note(", ".join(f"{name} {version}" for name, version in versions.items() if version))
     if "vllm_ascend" in roots:
         yield from _pairing(source, versions)
@@ -43,8 +45,8 @@ def check_install(source: Vocabulary, overlay: Overlay, soc: Soc | None) -> Iter
             "for an NPU, use a vllm-ascend image",
         )
     yield from _hook(overlay.settings)
-    yield from _patches(overlay)
-    if soc and any(each.name == "fused-kernels" and overlay.fits(each) for each in overlay.patches):
+    yield from _patches(overlay, vllm_config_of(server))
+    if soc and server.is_patched("fused-kernels"):
         yield from _op_package(soc)
 
 
@@ -104,8 +106,7 @@ def _hook(settings: Settings) -> Iterator[Finding]:
     folders = [*site.getsitepackages(), site.getusersitepackages()]
     has_file = any(Path(folder, "dsv4_patch.pth").is_file() for folder in folders)
     # If only the script sets the variable, this process has not been hooked.
-    is_set_here = os.environ.get(SWITCH, "").strip().lower() in SWITCH_ON
-    if boot.is_installed() or (has_file and not is_set_here):
+    if boot.is_installed() or (has_file and not is_switched_on(os.environ)):
         yield note("the import hook is active")
     else:
         yield error(
@@ -114,16 +115,16 @@ def _hook(settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _patches(overlay: Overlay) -> Iterator[Finding]:
+def _patches(overlay: Overlay, config: object) -> Iterator[Finding]:
     verdicts = {patch: overlay.verdict(patch) for patch in overlay.patches}
     for patch, (state, reason) in verdicts.items():
         cause = f"{patch.name} is {state.value}: {reason}. Without it, {patch.symptom[:-1]}"
-        is_vital = patch.guards is Guards.CORRECTNESS or overlay.settings.asks_for(patch)
+        is_vital = overlay.settings.is_vital(patch)
         if state in BROKEN:
             cure = f"revert local edits, or set {overlay.settings.also_skipping([patch.name])}"
-            stops = is_vital and overlay.settings.switched_on
+            stops = is_vital and overlay.settings.switched_on and patch.affects(config)
             yield error(cause, cure) if stops else warning(cause, cure)
-        elif state is State.UNVERIFIED:
+        elif state is State.UNVERIFIED and patch.affects(config):
             yield warning(cause, "use a release that docs/support.md lists for it")
     states = [verdict.state for verdict in verdicts.values()]
     counts = (f"{states.count(each)} {each.value}" for each in State if each in states)

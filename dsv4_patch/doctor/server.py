@@ -62,7 +62,7 @@ class Server:
         return self.source.has(BASE_IMAGE_ONLY)
 
     def is_patched(self, name: str) -> bool:
-        return any(each.name == name and self.overlay.fits(each) for each in self.overlay.patches)
+        return self.overlay.fits(self.overlay.named(name))
 
     def feature(self, key: str) -> Any:
         """The value that this release would go by, or False."""

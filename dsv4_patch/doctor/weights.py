@@ -5,15 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from dsv4_patch.base_image import missing_mtp_copies, obstacles
 from dsv4_patch.chat.revision import REFERENCE_ENCODER, REVISION_VARIABLE, detect_revision
-from dsv4_patch.checkpoint import (
-    DSPARK_MODEL,
-    drafter_obstacles,
-    drafter_of,
-    missing_mtp_copies,
-    obstacles,
-    own_drafter,
-)
+from dsv4_patch.checkpoint import DSPARK_MODEL, drafter_obstacles, drafter_of, own_drafter
 from dsv4_patch.doctor.finding import Finding, error, note, warning
 from dsv4_patch.doctor.folder import ALL_FP8, DESCRIPTION, NVFP4, Folder, some
 from dsv4_patch.doctor.server import DRAFTS, Server

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 
-from dsv4_patch.overlay.declaration import Guards
 from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.overlay import Overlay
 
@@ -37,8 +36,7 @@ def problems(overlay: Overlay, config: object) -> list[str]:
             continue
         state, reason = overlay.verdict(patch)
         problem = f"{patch.name} is {state.value}: {reason}."
-        is_vital = patch.guards is Guards.CORRECTNESS or overlay.settings.asks_for(patch)
-        if state in BROKEN and is_vital:
+        if state in BROKEN and overlay.settings.is_vital(patch):
             fatal[patch.name] = f"{problem} Without it: {patch.symptom}"
         elif state in (*BROKEN, State.UNVERIFIED):
             warnings.append(f"dsv4-patch: {problem} It stays off, so: {patch.symptom}")

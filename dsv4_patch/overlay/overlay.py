@@ -65,10 +65,17 @@ class Overlay:
             finally:
                 self._requests = 0
 
-    def undo(self, name: str) -> None:
+    def named(self, name: str) -> Patch:
         (patch,) = (patch for patch in self.patches if patch.name == name)
+        return patch
+
+    def changes_workers(self, config: object) -> bool:
+        """Whether more than the front end is patched for the server with this VllmConfig."""
+        return any(p.affects(config) for p in self.patches if p.area not in ("", "frontend"))
+
+    def undo(self, name: str) -> None:
         with self._mutex:
-            self._withdraw(patch, Verdict(State.OFF, "undone"))
+            self._withdraw(self.named(name), Verdict(State.OFF, "undone"))
 
     def verdict(self, patch: Patch) -> Verdict:
         static = self._static_verdict(patch)

@@ -4,13 +4,16 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dsv4_patch.overlay.declaration import Patch
+from dsv4_patch.overlay.declaration import Guards, Patch
 
 SWITCH = "VLLM_ASCEND_APPLY_DSV4_PATCH"
 ENABLE = "VLLM_ASCEND_DSV4_ENABLE"
 SKIP = "VLLM_ASCEND_DSV4_SKIP"
-# dsv4_patch.pth has the same list, as it cannot import ours.
-SWITCH_ON = ("1", "true", "yes", "on")
+
+
+def is_switched_on(environment: Mapping[str, str]) -> bool:
+    """dsv4_patch.pth has the same test, as it cannot import ours."""
+    return environment.get(SWITCH, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 class SettingsError(ValueError):
@@ -27,13 +30,17 @@ class Settings:
     def read(cls, environment: Mapping[str, str], patches: Sequence[Patch]) -> "Settings":
         known = sorted({"all"}.union(*(patch.names for patch in patches)))
         return cls(
-            environment.get(SWITCH, "").strip().lower() in SWITCH_ON,
+            is_switched_on(environment),
             _names(ENABLE, environment, known),
             _names(SKIP, environment, known),
         )
 
     def asks_for(self, patch: Patch) -> bool:
         return not patch.names.isdisjoint(self.enabled)
+
+    def is_vital(self, patch: Patch) -> bool:
+        """Whether a server that it affects must stop if it cannot be applied."""
+        return patch.guards is Guards.CORRECTNESS or self.asks_for(patch)
 
     def why_off(self, patch: Patch) -> str | None:
         if not patch.names.isdisjoint(self.skipped):

@@ -63,6 +63,10 @@ class Upstream:
         return next((path for path in paths if path.is_file()), None)
 
 
+def installed_versions() -> dict[str, str | None]:
+    return {name: installed_version(name) for name in ("dsv4-patch", "vllm", "vllm-ascend")}
+
+
 def installed_version(distribution: str) -> str | None:
     try:
         return importlib.metadata.version(distribution)

@@ -10,7 +10,7 @@ from dsv4_patch.apis.responses_request import read_item
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.overlay.declaration import member
-from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
+from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, frontend_patch
 from dsv4_patch.patches.frontend._set_aside import before_validation, keep_body, kept_body
 
 patch = frontend_patch(
@@ -32,6 +32,7 @@ _OVERRIDDEN = (
 )
 patch.assumes(*(member(_SERVING, name) for name in (*_OVERRIDDEN, "responses_stream_generator")))
 patch.assumes(member(_SERVING, "_create_responses"), optional=True)
+patch.uses(member(f"{_SERVING} | {SERVING}", "_generate_with_builtin_tools"), "sampling_params")
 patch.uses(member(_SERVING, "_create_response_logprobs"), "token_ids", "logprobs", "top_logprobs")
 patch.uses(
     "vllm.entrypoints.openai.responses.utils:construct_input_messages"

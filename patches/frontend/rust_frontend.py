@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay.launch import logger
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import frontend_patch
 
@@ -16,7 +17,7 @@ patch = frontend_patch(
 )
 
 
-@patch.wraps("vllm.engine.arg_utils:EngineArgs.create_engine_config", pinned=False)
+@patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
 def say_so(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """By now vllm has turned `auto` into 0 or 1."""
     from vllm import envs

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import ATTENTION, MODEL, RUNNER
+from dsv4_patch.patches._seams import ATTENTION, MODEL, RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -10,7 +10,7 @@ from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.declaration import member
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -6,7 +6,7 @@ from typing import Any
 from dsv4_patch.cache.copies import copies_for
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._base_image import RUNNER
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, RUNNER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
 
 GROUP = "prefix-cache"
@@ -23,7 +23,7 @@ def declare_prefix_cache(
     """`attach` is given the scheduler. `unproved` names what else this release must refuse."""
     patch.assumes(f"{_CORE}.kv_cache_manager:KVCacheManager", f"{_CORE}.block_pool:BlockPool")
 
-    @patch.wraps("vllm.engine.arg_utils:EngineArgs.create_engine_config", pinned=False)
+    @patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
     def refuse_the_unproved(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         config = create(*args, **kwargs)
         if wants_prefix_hits(config) and (found := [*_unproved(config), *unproved(config)]):
@@ -33,12 +33,8 @@ def declare_prefix_cache(
             )
         return config
 
-    @patch.wraps_actor_method(
-        "vllm.v1.engine.core:EngineCore.__init__",
-        after="vllm_ascend.patch.platform.patch_profiling_chunk",
-    )
-    def take_over(init: Callable[..., None], core: Any, *args: Any, **kwargs: Any) -> None:
-        init(core, *args, **kwargs)
+    @after_the_engine_starts(patch)
+    def take_over(core: Any) -> None:
         if wants_prefix_hits(core.vllm_config):
             attach(core.scheduler)
 

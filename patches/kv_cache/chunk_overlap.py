@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.cache.state_ring import RING_BLOCKS, mappings_for_chunk
-from dsv4_patch.patches._base_image import ATTENTION, RUNNER, base_image_patch
+from dsv4_patch.patches._base_image import base_image_patch
+from dsv4_patch.patches._seams import ATTENTION, RUNNER
 
 patch = base_image_patch(
     "chunk-overlap",

@@ -8,7 +8,7 @@ from typing import Any
 
 from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
     GROUP,
     declare_prefix_cache,

@@ -9,7 +9,8 @@ from typing import Any
 
 from dsv4_patch.cache.pool_sizes import COARSE_RATIO, FINE_RATIO, Pools, balanced
 from dsv4_patch.overlay.launch import logger
-from dsv4_patch.patches._base_image import COORDINATOR, RUNNER, base_image_patch
+from dsv4_patch.patches._base_image import COORDINATOR, base_image_patch
+from dsv4_patch.patches._seams import RUNNER
 
 patch = base_image_patch(
     "pool-sizes",
@@ -73,7 +74,7 @@ def match_the_tensors(
     for index, group in enumerate(plan.kv_cache_groups):
         size = next(t.size for t in plan.kv_cache_tensors if t.shared_by[0] in group.layer_names)
         both.block_pools[index] = BlockPool(
-            size // (group.kv_cache_spec.page_size_bytes * group.kv_cache_spec.compress_ratio),
+            size // _bytes_a_layer(group),
             *(both.enable_caching, both.hash_block_size),
             *(both.enable_kv_cache_events, both.metrics_collector),
         )
@@ -92,14 +93,17 @@ def _stock_pools(pages: int) -> Pools:
 
 
 def _block_bytes(plan: Any) -> Pools:
-    specs = ((group.kv_cache_spec, len(group.layer_names)) for group in plan.kv_cache_groups)
-    return Pools(*(spec.page_size_bytes * spec.compress_ratio * layers for spec, layers in specs))
+    return Pools(*(_bytes_a_layer(each) * len(each.layer_names) for each in plan.kv_cache_groups))
+
+
+def _bytes_a_layer(group: Any) -> int:
+    """Of one block."""
+    return int(group.kv_cache_spec.page_size_bytes * group.kv_cache_spec.compress_ratio)
 
 
 def _resize(plan: Any, pools: Pools) -> None:
     plan.num_blocks = pools.fine * FINE_RATIO
     for group, blocks in zip(plan.kv_cache_groups, pools, strict=True):
-        spec = group.kv_cache_spec
         for tensor in plan.kv_cache_tensors:
             if tensor.shared_by[0] in group.layer_names:
-                tensor.size = blocks * spec.compress_ratio * spec.page_size_bytes
+                tensor.size = blocks * _bytes_a_layer(group)

@@ -5,7 +5,8 @@ from typing import Any
 
 from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.patches._base_image import COORDINATOR, RUNNER, SCHEDULER
+from dsv4_patch.patches._base_image import COORDINATOR, SCHEDULER
+from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, declare_prefix_cache
 

@@ -4,16 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.checkpoint import (
-    drafter_obstacles,
-    missing_mtp_copies,
-    names_v4,
-    obstacles,
-    tensor_names,
-)
+from dsv4_patch.base_image import missing_mtp_copies, obstacles
+from dsv4_patch.checkpoint import drafter_obstacles, names_v4, tensor_names
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._base_image import base_image_patch
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk
+from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG
 
 patch = base_image_patch(
     "checkpoint-check",

@@ -9,7 +9,7 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import patch_set
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(
@@ -27,7 +27,7 @@ patch = Patch(
 @patch.wraps("vllm.config.vllm:VllmConfig.compute_hash", pinned=False)
 def add_the_patches(compute_hash: Callable[..., str], config: Any) -> str:
     stock = compute_hash(config)
-    if config.model_config is None or not runs_v4(config):
+    if config.model_config is None or not current_overlay().changes_workers(config):
         return stock
     # With MTP the target also keeps its streams, and vllm's own hash is blind to the method.
     method = getattr(config.speculative_config, "method", None)

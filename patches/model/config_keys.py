@@ -5,8 +5,10 @@ official config it silently takes V4-Flash's values.
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.checkpoint import DEFAULTS, RC3_KEYS
-from dsv4_patch.patches._base_image import MODEL, base_image_patch
+from dsv4_patch.base_image import RC3_KEYS
+from dsv4_patch.checkpoint import DEFAULTS
+from dsv4_patch.patches._base_image import base_image_patch
+from dsv4_patch.patches._seams import MODEL
 
 patch = base_image_patch(
     "config-keys",

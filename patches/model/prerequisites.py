@@ -11,8 +11,9 @@ from typing import Any
 from dsv4_patch.base_image import BROKEN_WHEEL, NOT_ON_A5, is_broken_wheel
 from dsv4_patch.checkpoint import names_v4
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, base_image_patch
+from dsv4_patch.patches._base_image import base_image_patch
 from dsv4_patch.patches._checkpoint import config_on_disk
+from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG
 
 patch = base_image_patch(
     "v4-prerequisites",

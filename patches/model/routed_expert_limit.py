@@ -8,7 +8,7 @@ from typing import Any
 from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -8,7 +8,8 @@ from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay.launch import logger
-from dsv4_patch.patches._base_image import MODEL, base_image_patch
+from dsv4_patch.patches._base_image import base_image_patch
+from dsv4_patch.patches._seams import MODEL
 
 patch = base_image_patch(
     "swiglu-limit",

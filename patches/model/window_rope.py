@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._base_image import MODEL
+from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -8,7 +8,8 @@ which outlives a graph's replay. The drafter returns streams too, and merges the
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.patches._base_image import MODEL, PROPOSER, RUNNER, base_image_patch
+from dsv4_patch.patches._base_image import PROPOSER, base_image_patch
+from dsv4_patch.patches._seams import MODEL, RUNNER
 
 patch = base_image_patch(
     "draft-streams",

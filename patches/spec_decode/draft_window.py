@@ -6,7 +6,8 @@ the output is rotated back by another token's angle. Here each such step gets me
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.patches._base_image import ATTENTION, PROPOSER, RUNNER, base_image_patch
+from dsv4_patch.patches._base_image import PROPOSER, base_image_patch
+from dsv4_patch.patches._seams import ATTENTION, RUNNER
 
 patch = base_image_patch(
     "draft-window",

@@ -8,8 +8,8 @@ from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import drafter_obstacles, names_v4, tensor_names
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import Refusal
-from dsv4_patch.patches._base_image import CREATE_MODEL_CONFIG, MODEL
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk, has_dspark
+from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG, MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(

@@ -8,7 +8,8 @@ keeps its shape, and the kernel is afterwards given the rows that it dropped.
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.patches._base_image import ATTENTION, RUNNER, SCHEDULER, base_image_patch
+from dsv4_patch.patches._base_image import SCHEDULER, base_image_patch
+from dsv4_patch.patches._seams import ATTENTION, RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
 patch = base_image_patch(

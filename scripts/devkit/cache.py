@@ -15,6 +15,12 @@ REPO = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "dsv4-patch"
 
 
+def with_our_packages(*more: Path) -> dict[str, str]:
+    """The environment for another Python that is to import this checkout."""
+    paths = (REPO, REPO / "scripts", *more, os.environ.get("PYTHONPATH", REPO))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
 def digest(*parts: object, files: Iterable[Path] = ()) -> str:
     hasher = hashlib.sha256(repr(parts).encode())
     for path in sorted(files):

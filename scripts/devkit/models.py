@@ -100,7 +100,7 @@ FLASH_SIZES: dict[str, Any] = {
     "max_position_embeddings": 1048576,
     "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0],
 }
-PRO_SIZES = FLASH_SIZES | {
+PRO_SIZES: dict[str, Any] = FLASH_SIZES | {
     "hidden_size": 7168,
     "num_hidden_layers": 61,
     "num_attention_heads": 128,

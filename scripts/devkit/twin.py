@@ -29,7 +29,9 @@ _REAL_WORKER = ("--skip-tokenizer-init", "--worker-extension-cls", "dsv4_twin.pr
 
 
 def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
-    run(image.python, "-m", "dsv4_twin.checkpoint", folder, *options)
+    """A V4, unless the options have --longcat."""
+    writer = "dsv4_twin.longcat.checkpoint" if "--longcat" in options else "dsv4_twin.checkpoint"
+    run(image.python, "-m", writer, folder, *(each for each in options if each != "--longcat"))
     return folder
 
 
@@ -90,14 +92,17 @@ class Twin:
         folder = Path(mkdtemp(prefix="run-", dir=self.server.log.parent))
         self.probe("record")
         before = self._counters()
-        body = {"prompt": prompts, "max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
-        reply = self._post("/v1/completions", body | options | {"return_token_ids": True})
+        reply = self.complete(prompts, new_tokens, **options)
         tokens = [prompts[each["index"]] + each["token_ids"] for each in reply["choices"]]
         by_request = {f"{reply['id']}-{index}": each for index, each in enumerate(tokens)}
         (folder / "tokens.json").write_text(json.dumps(by_request))
         ranks = self.probe("save", folder)
         counts = (now - then for now, then in zip(self._counters(), before, strict=True))
         return Run(folder, tokens, ranks, *counts)
+
+    def complete(self, prompts: list[list[int]], new_tokens: int, **options: Any) -> Any:
+        body = {"prompt": prompts, "max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
+        return self._post("/v1/completions", body | options | {"return_token_ids": True})
 
     def probe(self, method: str, *arguments: object) -> Any:
         body = {"method": method, "args": [str(each) for each in arguments]}
@@ -155,6 +160,9 @@ class Oracle:
 
     def logit_error(self, checkpoint: Path, run: Run) -> Error:
         return self.ask("logit_error", checkpoint, run.folder)
+
+    def resumed_error(self, checkpoint: Path, run: Run) -> Error:
+        return self.ask("resumed_error", checkpoint, run.folder)
 
     def draft_error(self, checkpoint: Path, run: Run) -> Error:
         return self.ask("draft_error", checkpoint, run.folder)

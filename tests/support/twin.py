@@ -4,6 +4,8 @@ from contextlib import contextmanager
 
 from devkit.server import FORK
 from devkit.twin import FP32, serve_on_twin
+from dsv4_patch.profile.batches import batches_of
+from dsv4_patch.profile.reading import read_capture
 from support.launching import PATCHED
 
 # A fault must show by far more than the tolerance.
@@ -29,6 +31,17 @@ def twin_starter(image, checkpoint, *always_written_with):
             yield server
 
     return start
+
+
+def drafts_that_a_profile_shows(run):
+    """The profiler gives each input's shape, in the order of the op's definition."""
+    rows = (
+        f'SparseAttnSharedkv,1,"{",".join(map(str, q))};;;;;{",".join(map(str, table))}"'
+        for q, table in run.ranks[0]["attention"]
+    )
+    path = run.folder / "kernel_details.csv"
+    path.write_text("\n".join(("Name,Duration(us),Input Shapes", *rows)))
+    return batches_of(read_capture(path)).drafts
 
 
 def has_mixed_batch(run):

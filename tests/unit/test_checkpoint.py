@@ -3,7 +3,8 @@ import struct
 
 import pytest
 
-from dsv4_patch.checkpoint import drafter_obstacles, missing_mtp_copies, obstacles, tensor_names
+from dsv4_patch.base_image import missing_mtp_copies, obstacles
+from dsv4_patch.checkpoint import drafter_obstacles, tensor_names
 
 FLASH = {"num_hidden_layers": 43, "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0]}
 MTP = {"mtp.0.e_proj.weight", "mtp.0.head.weight", "mtp.0.emb.tok_emb.weight"}

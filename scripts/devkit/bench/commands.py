@@ -59,7 +59,7 @@ def _run(image: Image, status: int, *words: str) -> tuple[float, float]:
 def _write_pro(folder: Path) -> int:
     """V4-Pro's routed experts in W4A8, with a byte for each tensor."""
     folder.mkdir()
-    index = {}
+    index: dict[str, str] = {}
     parts = ("weight", "weight_scale", "weight_offset", "scale_bias")
     for layer in range(PRO_SIZES["num_hidden_layers"]):
         each = product(range(PRO_SIZES["n_routed_experts"]), "123", parts)

@@ -1,7 +1,6 @@
 """Counts a decode step of V4-Flash's layer pattern on the twin. On an NPU it times each kernel."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from devkit.bench.figure import Figure
-from devkit.cache import REPO
+from devkit.cache import with_our_packages
 from devkit.image import temporary_image
 from devkit.models import FLASH_CACHES
 from devkit.server import BASE_IMAGE_V4, FORK, OVERLAY_ON
@@ -19,15 +18,10 @@ from devkit.twin import W8A8, fused_kernels, random_prompts, serve_on_twin, writ
 
 _SEQUENCES = 4
 _PATTERN = {key: FLASH_CACHES[key] for key in ("num_hidden_layers", "compress_ratios")}
-_FLAGS: tuple[str, ...] = (
-    *W8A8,
-    "--enforce-eager",
-    "--max-model-len",
-    "256",
-    "--max-num-seqs",
-    str(_SEQUENCES),
+_FLAGS = (
+    *(*W8A8, "--enforce-eager", "--max-model-len", "256", "--max-num-seqs", str(_SEQUENCES)),
+    *("--max-num-batched-tokens", "256", "--gpu-memory-utilization", "0.95"),
 )
-_FLAGS += ("--max-num-batched-tokens", "256", "--gpu-memory-utilization", "0.95")
 
 
 def as_json() -> dict[str, Any]:
@@ -70,8 +64,6 @@ def _has_an_npu() -> bool:
 
 
 def _timed() -> dict[str, Any]:
-    paths = (REPO, REPO / "scripts", os.environ.get("PYTHONPATH", REPO))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     program = (sys.executable, "-m", "devkit.kernel_times")
-    printed = subprocess.check_output(program, env=environment, text=True)
+    printed = subprocess.check_output(program, env=with_our_packages(), text=True)
     return {"kernels": json.loads(printed.splitlines()[-1])}

@@ -5,7 +5,7 @@ import pytest
 from devkit.server import mtp
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.launching import without
-from support.twin import CLEARLY_WRONG, PAGED, has_mixed_batch
+from support.twin import CLEARLY_WRONG, PAGED, drafts_that_a_profile_shows, has_mixed_batch
 
 pytestmark = pytest.mark.releases(">=0.20.2rc1")
 
@@ -47,6 +47,7 @@ def test_float_weights_and_mtp(stack, twin, oracle):
             wrong += [server.generate(random_prompts(140), 8)]
     for run in runs:
         assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
+    assert drafts_that_a_profile_shows(runs[0]) == 3 * has_drafter
     if has_drafter:
         assert 0 < runs[0].accepted < runs[0].drafted
         assert oracle.draft_error(server.checkpoint, runs[0]).worst < TOLERANCE

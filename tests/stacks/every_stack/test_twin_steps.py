@@ -3,6 +3,7 @@
 import pytest
 
 from devkit.twin import TOLERANCE, random_prompts
+from support.launching import PATCHED, without
 from support.twin import PAGED
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
@@ -26,6 +27,20 @@ def test_an_idle_data_parallel_engines_dummy_step_writes_no_row(stack, server):
     server.probe("undo", "dummy-steps")
     is_faulty = stack.is_base_image or (stack.since(23) and not stack.since(26))
     assert (changed_after_a_request() > 0) == is_faulty
+
+
+@pytest.mark.releases("==0.26.0rc1")
+def test_a_pipeline_waits_for_a_chunked_prompts_first_token(twin):
+    # Each stage needs every kind of layer.
+    layers = '{"num_hidden_layers": 8, "compress_ratios": [0, 0, 4, 128, 4, 128, 4, 128, 0]}'
+    flags = (*PAGED, "--max-model-len", "512", "--max-num-batched-tokens", "160", "-pp", "2")
+
+    def replies(variables, *more):
+        with twin((*flags, *more), variables, written_with=("--config", layers)) as server:
+            return server.complete(random_prompts(201, 30, 350), 8)["choices"]
+
+    expected = replies(PATCHED, "--no-async-scheduling")
+    assert replies(PATCHED) == expected != replies(without("pipeline-fence"))
 
 
 def test_the_residual_is_not_copied_and_nothing_changes(server, oracle):

@@ -7,7 +7,7 @@ import pytest
 from devkit.server import mtp
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.launching import PATCHED, run_python
-from support.twin import BEFORE_BOUNDARIES, SIZES, TOKENS_TO_CROSS
+from support.twin import BEFORE_BOUNDARIES, SIZES, TOKENS_TO_CROSS, drafts_that_a_profile_shows
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,10 @@ def test_every_decode_step_stays_in_its_graph(run):
     decode_steps = [step for step in run.steps if all(tokens <= 2 for _, tokens in step)]
     assert any(start % 128 == 126 for step in decode_steps for start, _ in step)
     assert run.ranks[0]["events"]["graph replays"] == len(decode_steps)
+
+
+def test_a_profile_would_show_the_number_of_drafts(run):
+    assert drafts_that_a_profile_shows(run) == 1
 
 
 def test_the_worker_reports_every_patch_to_the_model_as_applied(server):

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 
 from dsv4_twin import quarot
+from dsv4_twin.tensors import SeededTensors, as_modelslim
 
 # The official keys only. The YaRN values are Flash's, and the SwiGLU limit is one that bites.
 CONFIG = {
@@ -81,18 +82,17 @@ W8A8 = re.compile(r".*\.(attn\.(wq_a|wq_b|wkv|indexer\.wq_b)|w[123])\.weight")
 _SUBLAYER_GAIN = 0.3
 
 
-class _Writer:
+class _Writer(SeededTensors):
     def __init__(self, config, seed):
-        self.tensors = {}
+        super().__init__(seed)
         self._config = config
         self._hidden = config["hidden_size"]
-        self._generator = torch.Generator().manual_seed(seed)
 
     def model(self):
         config = self._config
-        self._random("embed.weight", config["vocab_size"], self._hidden)
-        self._linear("head", config["vocab_size"], self._hidden)
-        self._norm("norm", self._hidden)
+        self.random("embed.weight", config["vocab_size"], self._hidden)
+        self.linear("head", config["vocab_size"], self._hidden)
+        self.norm("norm", self._hidden)
         self._mixer("hc_head", config["hc_mult"], scales=1)
         for index, ratio in enumerate(config["compress_ratios"][: config["num_hidden_layers"]]):
             self._block(f"layers.{index}", ratio, is_hashed=index < config["num_hash_layers"])
@@ -100,18 +100,18 @@ class _Writer:
             self._dspark()
         else:
             self._draft_head()
-        return self.tensors
+        return self.in_bf16_steps()
 
     def _dspark(self):
         config, last = self._config, f"mtp.{DSPARK_STAGES - 1}"
         for stage in range(DSPARK_STAGES):
             self._block(f"mtp.{stage}", ratio=0, is_hashed=False)
         read = self._hidden * len(config["dspark_target_layer_ids"])
-        self._linear("mtp.0.main_proj", self._hidden, read)
-        self._norm("mtp.0.main_norm", self._hidden)
-        self._norm(f"{last}.norm", self._hidden)
+        self.linear("mtp.0.main_proj", self._hidden, read)
+        self.norm("mtp.0.main_norm", self._hidden)
+        self.norm(f"{last}.norm", self._hidden)
         self._mixer(f"{last}.hc_head", config["hc_mult"], scales=1)
-        self._linear(f"{last}.confidence_head.proj", 1, self._hidden + config["dspark_markov_rank"])
+        self.linear(f"{last}.confidence_head.proj", 1, self._hidden + config["dspark_markov_rank"])
         # The Markov head holds what the target makes of the last token alone, so it is often right.
         head, embed, norm = (self.tensors[f"{name}.weight"] for name in ("head", "embed", "norm"))
         self.tensors[f"{last}.norm.weight"] *= 0.2
@@ -121,8 +121,8 @@ class _Writer:
     def _draft_head(self):
         self._block("mtp.0", ratio=0, is_hashed=False)
         for name in ("e", "h"):
-            self._norm(f"mtp.0.{name}norm", self._hidden)
-            self._linear(f"mtp.0.{name}_proj", self._hidden, self._hidden, gain=0.1)
+            self.norm(f"mtp.0.{name}norm", self._hidden)
+            self.linear(f"mtp.0.{name}_proj", self._hidden, self._hidden, gain=0.1)
         self.tensors["mtp.0.e_proj.weight"] += torch.eye(self._hidden)
         self._mixer("mtp.0.hc_head", self._config["hc_mult"], scales=1)
         for own, targets in (("emb.tok_emb", "embed"), ("head", "head"), ("norm", "norm")):
@@ -131,7 +131,7 @@ class _Writer:
     def _block(self, block, ratio, is_hashed):
         streams = self._config["hc_mult"]
         for sublayer in ("attn", "ffn"):
-            self._norm(f"{block}.{sublayer}_norm", self._hidden)
+            self.norm(f"{block}.{sublayer}_norm", self._hidden)
             self._mixer(f"{block}.hc_{sublayer}", streams * (streams + 2), scales=3)
         self._attention(f"{block}.attn", ratio)
         self._experts(f"{block}.ffn", is_hashed)
@@ -140,90 +140,58 @@ class _Writer:
         config = self._config
         heads, width, rank = (config[k] for k in ("num_attention_heads", "head_dim", "q_lora_rank"))
         merged = config["o_groups"] * config["o_lora_rank"]
-        self._linear(f"{attn}.wq_a", rank, self._hidden)
-        self._norm(f"{attn}.q_norm", rank)
-        self._linear(f"{attn}.wq_b", heads * width, rank)
-        self._linear(f"{attn}.wkv", width, self._hidden)
-        self._norm(f"{attn}.kv_norm", width)
-        self._random(f"{attn}.attn_sink", heads)
-        self._linear(f"{attn}.wo_a", merged, heads * width // config["o_groups"], gain=2)
-        self._linear(f"{attn}.wo_b", self._hidden, merged, gain=_SUBLAYER_GAIN)
+        self.linear(f"{attn}.wq_a", rank, self._hidden)
+        self.norm(f"{attn}.q_norm", rank)
+        self.linear(f"{attn}.wq_b", heads * width, rank)
+        self.linear(f"{attn}.wkv", width, self._hidden)
+        self.norm(f"{attn}.kv_norm", width)
+        self.random(f"{attn}.attn_sink", heads)
+        self.linear(f"{attn}.wo_a", merged, heads * width // config["o_groups"], gain=2)
+        self.linear(f"{attn}.wo_b", self._hidden, merged, gain=_SUBLAYER_GAIN)
         if ratio:
             self._compressor(f"{attn}.compressor", ratio, width)
         if ratio == 4:
             heads, width = config["index_n_heads"], config["index_head_dim"]
-            self._linear(f"{attn}.indexer.wq_b", heads * width, rank)
-            self._linear(f"{attn}.indexer.weights_proj", heads, self._hidden)
+            self.linear(f"{attn}.indexer.wq_b", heads * width, rank)
+            self.linear(f"{attn}.indexer.weights_proj", heads, self._hidden)
             self._compressor(f"{attn}.indexer.compressor", ratio, width)
 
     def _compressor(self, name, ratio, width):
         projected = width * (2 if ratio == 4 else 1)
-        self._random(f"{name}.ape", ratio, projected)
-        self._linear(f"{name}.wkv", projected, self._hidden)
-        self._linear(f"{name}.wgate", projected, self._hidden)
-        self._norm(f"{name}.norm", width)
+        self.random(f"{name}.ape", ratio, projected)
+        self.linear(f"{name}.wkv", projected, self._hidden)
+        self.linear(f"{name}.wgate", projected, self._hidden)
+        self.norm(f"{name}.norm", width)
 
     def _experts(self, ffn, is_hashed):
         config = self._config
         count, width = config["n_routed_experts"], config["moe_intermediate_size"]
-        self._linear(f"{ffn}.gate", count, self._hidden)
+        self.linear(f"{ffn}.gate", count, self._hidden)
         if is_hashed:
-            draws = torch.rand(config["vocab_size"], count, generator=self._generator)
+            draws = torch.rand(config["vocab_size"], count, generator=self.generator)
             self.tensors[f"{ffn}.gate.tid2eid"] = draws.topk(config["num_experts_per_tok"]).indices
         else:
-            self._random(f"{ffn}.gate.bias", count, std=0.2)
+            self.random(f"{ffn}.gate.bias", count, std=0.2)
         for expert in ("shared_experts", *(f"experts.{index}" for index in range(count))):
-            self._linear(f"{ffn}.{expert}.w1", width, self._hidden)
-            self._linear(f"{ffn}.{expert}.w3", width, self._hidden)
-            self._linear(f"{ffn}.{expert}.w2", self._hidden, width, gain=_SUBLAYER_GAIN)
+            self.linear(f"{ffn}.{expert}.w1", width, self._hidden)
+            self.linear(f"{ffn}.{expert}.w3", width, self._hidden)
+            self.linear(f"{ffn}.{expert}.w2", self._hidden, width, gain=_SUBLAYER_GAIN)
 
     def _mixer(self, name, outputs, scales):
         inputs = self._config["hc_mult"] * self._hidden
-        self._random(f"{name}_fn", outputs, inputs, std=inputs**-0.5)
-        self._random(f"{name}_base", outputs, std=0.5)
-        self._random(f"{name}_scale", scales, std=0.1, mean=0.5)
-
-    def _linear(self, name, outputs, inputs, gain=1.0):
-        self._random(f"{name}.weight", outputs, inputs, std=gain * inputs**-0.5)
-
-    def _norm(self, name, width):
-        self._random(f"{name}.weight", width, std=0.1, mean=1.0)
-
-    def _random(self, name, *shape, std=1.0, mean=0.0):
-        self.tensors[name] = torch.randn(shape, generator=self._generator) * std + mean
-
-
-def _as_modelslim(tensors):
-    """Returns the quantised tensors, and quant_model_description.json."""
-    stored, kinds = {}, {}
-    for name, weight in tensors.items():
-        parts = {name: weight}
-        if W8A8.fullmatch(name):
-            scale = (weight.abs().amax(dim=1, keepdim=True) / 127).bfloat16().float()
-            codes = (weight / scale).round().clamp(-127, 127).to(torch.int8)
-            parts = {name: codes, f"{name}_scale": scale, f"{name}_offset": scale * 0}
-        stored |= parts
-        kinds |= dict.fromkeys(parts, "W8A8_DYNAMIC" if len(parts) > 1 else "FLOAT")
-    return stored, {
-        "version": "1.0.0",
-        "model_quant_type": "W8A8_DYNAMIC",
-        "group_size": 0,
-        **kinds,
-    }
+        self.random(f"{name}_fn", outputs, inputs, std=inputs**-0.5)
+        self.random(f"{name}_base", outputs, std=0.5)
+        self.random(f"{name}_scale", scales, std=0.1, mean=0.5)
 
 
 def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False, drafter_first=False):
     folder.mkdir(parents=True, exist_ok=True)
-    # Rounded to bf16, so that both precisions load the same model.
-    tensors = {
-        name: tensor.bfloat16().float() if tensor.is_floating_point() else tensor
-        for name, tensor in _Writer(config, seed).model().items()
-    }
+    tensors = _Writer(config, seed).model()
     optional = {}
     if rotated:
         tensors, optional = quarot.rotate(tensors, folder, seed)
     if w8a8:
-        tensors, description = _as_modelslim(tensors)
+        tensors, description = as_modelslim(tensors, W8A8)
         description["optional"] = optional
         (folder / "quant_model_description.json").write_text(json.dumps(description, indent=2))
     if drafter_first:

@@ -49,7 +49,8 @@ def power_on():
     torch.use_deterministic_algorithms(True, warn_only=True)
     _let_gloo_stand_for_hccl()
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
-    return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in ("cann", release)]
+    names = ("cann", release, "latent_attention")
+    return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in names]
 
 
 def _let_gloo_stand_for_hccl():

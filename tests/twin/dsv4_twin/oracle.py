@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from dsv4_twin.checkpoint import CONFIG
+from dsv4_twin.longcat.reference import LongcatReference
 from dsv4_twin.reference import Reference
 
 # In standard deviations of a row's scores, and in int8 steps.
@@ -20,7 +21,11 @@ SELECTION_TIE = 1e-3
 ROUNDING_TIE = 2e-3
 WINDOW = CONFIG["sliding_window"]
 
-reference_for = cache(Reference)
+
+@cache
+def reference_for(folder):
+    (architecture,) = json.loads((folder / "config.json").read_bytes())["architectures"]
+    return (LongcatReference if architecture.startswith("Longcat") else Reference)(folder)
 
 
 class Run:
@@ -117,6 +122,18 @@ def logit_error(checkpoint, run):
     )
 
 
+def resumed_error(checkpoint, run):
+    """Of the rows that were computed after a hit, for a model with no indexer."""
+    reference, run = _prepare(checkpoint, run)
+    expected = {request: reference.run(tokens[:-1])[0] for request, tokens in run.tokens.items()}
+    return _errors(
+        (logits[position][None], row[None])
+        for request, logits in expected.items()
+        for position, row in run.by_position("logits", request).items()
+        if position < len(logits)
+    )
+
+
 def selection_error(checkpoint, run):
     """Where there is a choice: how many of the first indexer's entries are not the oracle's."""
     (reference, run), chosen = _prepare(checkpoint, run), []
@@ -208,6 +225,6 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     for line in sys.stdin:
         name, *arguments = json.loads(line)
-        questions = (logit_error, draft_error, difference, model_difference)
+        questions = (logit_error, resumed_error, draft_error, difference, model_difference)
         questions += (resumed_difference, resumed_draft_difference, selection_error)
         print(json.dumps({each.__name__: each for each in questions}[name](*arguments)), flush=True)

@@ -4,11 +4,12 @@ import json
 from tempfile import TemporaryDirectory
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, DynamicCache
 
 from dsv4_twin.checkpoint import DSPARK_STAGES, RC3_KEYS
 from dsv4_twin.dspark import DSpark
+from dsv4_twin.tensors import dequantised, stored_in
 
 # Its attention is quadratic in what it is given at once.
 _TOKENS_AT_ONCE = 512
@@ -18,14 +19,8 @@ _QUANTISED = ("q_a_proj", "q_b_proj", "self_attn.kv_proj", "gate_proj", "up_proj
 class Reference:
     def __init__(self, folder):
         config = json.loads((folder / "config.json").read_bytes())
-        stored = dict(
-            each for path in folder.glob("*.safetensors") for each in load_file(path).items()
-        )
-        self._tensors = tensors = {
-            name: tensor * stored[f"{name}_scale"] if tensor.dtype == torch.int8 else tensor
-            for name, tensor in stored.items()
-            if not name.endswith(("weight_scale", "weight_offset"))
-        }
+        stored = stored_in(folder)
+        self._tensors = tensors = dequantised(stored)
         self._eps = config["rms_norm_eps"]
         self.target = _load(config, {n: t for n, t in tensors.items() if not n.startswith("mtp.")})
         stages = DSPARK_STAGES if "dspark_block_size" in config else 1

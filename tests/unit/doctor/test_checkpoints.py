@@ -9,8 +9,13 @@ from devkit.models import FLASH_SIZES, PRO_SIZES
 from dsv4_patch.cli import main
 from dsv4_patch.doctor.folder import Folder, Format
 from dsv4_patch.doctor.memory import Sharing, weight_bytes
+from dsv4_patch.doctor.server import Server
 from dsv4_patch.doctor.soc import find_soc
+from dsv4_patch.doctor.stand_in import vllm_config_of
+from dsv4_patch.overlay.discovery import discover
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.script.launch import Launch
+from dsv4_patch.script.shell import Script
 from support.doctor import DSPARK, EXPERT, GATE, SHARDS, write_headers, write_shard
 
 FP8 = FLASH_SIZES | {"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}}
@@ -120,6 +125,17 @@ def test_the_card_is_found_on_the_bus_before_the_image_is_asked(tmp_path, monkey
     for name, value in (("vendor", "0x19e5\n"), ("device", "0xd803\n")):
         (tmp_path / "0000:c1:00.0" / name).write_text(value)
     assert find_soc(None, Upstream({}), tmp_path).family == "A3"
+
+
+def test_every_patch_can_tell_from_a_launch_whether_it_is_needed():
+    def affected(*flags):
+        (command,) = Script.of_command(["vllm", "serve", "m", *flags], {}).commands
+        config = vllm_config_of(Server(Launch(command, ()), None, None, None, None))
+        return {patch.name for patch in discover() if patch.affects(config)}
+
+    assert "window-rope" in affected()
+    assert not any("longcat" in name for name in affected())
+    assert affected("-pp", "2", "-dp", "$N") - affected() == {"pipeline-fence", "dummy-steps"}
 
 
 def test_published_configs(outside_data, tmp_path):

@@ -18,8 +18,9 @@ _OPS = {
         "npu_scatter_nd_update_(Tensor! x, Tensor indices, Tensor updates) -> ()"
     ),
     elementwise.transpose_batch_matmul: (
-        "npu_transpose_batchmatmul(Tensor x, Tensor weight, *, Tensor? bias, Tensor? scale, "
-        "int[] perm_x1, int[] perm_x2, int[] perm_y, int batch_split_factor) -> Tensor"
+        "npu_transpose_batchmatmul(Tensor x, Tensor weight, *, Tensor? bias=None, "
+        "Tensor? scale=None, int[] perm_x1=[0,1,2], int[] perm_x2=[0,1,2], int[] perm_y, "
+        "int batch_split_factor=1) -> Tensor"
     ),
     quantised.dynamic_quant: (
         "npu_dynamic_quant(Tensor x, *, ScalarType? dst_type=None) -> (Tensor, Tensor)"

@@ -36,7 +36,7 @@ def bind_custom_ops(own):
     custom = Namespace("_C_ascend", schemas.values())
     for name, function in (_COMMON | own).items():
         if name in custom.names:
-            custom.implement(name, function, traceable=name.startswith("npu_hc_"))
+            custom.implement(name, function, traceable=name.startswith(("npu_hc_", "npu_add_")))
     sys.modules["vllm_ascend.vllm_ascend_C"] = ModuleType("vllm_ascend.vllm_ascend_C")
     return custom
 

@@ -22,6 +22,7 @@ _CUSTOM_OPS = {
     "npu_vllm_quant_lightning_indexer_metadata": attention.work_split,
     "npu_quant_lightning_indexer_v2_metadata": attention.work_split,
     "npu_quant_lightning_indexer_v2": attention.lightning_indexer_v2,
+    "npu_add_rms_norm_bias": elementwise.add_rms_norm,
     "npu_rms_norm_cast": elementwise.rms_norm_cast,
     "npu_hc_pre_v2": hyper_connections.hc_pre,
     "npu_moe_init_routing_custom": experts.init_routing,

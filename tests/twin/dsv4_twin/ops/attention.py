@@ -29,6 +29,7 @@ def sparse_attention(
     q, ori_kv, cmp_kv, cmp_sparse_indices, ori_block_table, cmp_block_table,
     cu_seqlens_q, seqused_kv, sinks, metadata, softmax_scale, cmp_ratio, **rest,
 ):  # fmt: skip
+    ledger.chose("attention shapes", [list(each.shape) for each in (q, ori_block_table)])
     require_settings(rest, layout_q="TND", layout_kv="PA_ND")
     require_settings(rest, ori_mask_mode=4, cmp_mask_mode=3, ori_win_right=0)
     require(q.shape[1] % 4 == 0 and q.shape[2] == WIDTH, "4n heads a rank, of width 512")

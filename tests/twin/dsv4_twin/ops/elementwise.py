@@ -22,6 +22,12 @@ def rms_norm(x, gamma, epsilon):
     return (x.float() * inverse_rms * gamma.float()).to(x.dtype), inverse_rms
 
 
+def add_rms_norm(x1, x2, gamma, beta, epsilon):
+    require(beta is None, "no bias")
+    total = x1 + x2
+    return *rms_norm(total, gamma, epsilon), total
+
+
 def rms_norm_cast(x, gamma, epsilon):
     y = rms_norm(x, gamma, epsilon)[0]
     return y, y.to(torch.float32, copy=True)

@@ -6,8 +6,16 @@ import torch
 
 from dsv4_twin.device import has_a_real_worker, power_on
 from torch_npu.npu import memory
-from torch_npu.npu.graphs import NPUGraph, graph
-from torch_npu.npu.streams import Event, ExternalEvent, Stream, current_stream, stream
+from torch_npu.npu.graphs import (
+    ExternalEvent,
+    NPUGraph,
+    graph,
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
+)
+from torch_npu.npu.streams import Event, Stream, current_stream, stream
 
 __all__ = [
     "Event",
@@ -16,6 +24,10 @@ __all__ = [
     "Stream",
     "current_stream",
     "graph",
+    "graph_task_group_begin",
+    "graph_task_group_end",
+    "graph_task_update_begin",
+    "graph_task_update_end",
     "memory",
     "stream",
 ]

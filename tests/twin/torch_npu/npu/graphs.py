@@ -13,6 +13,7 @@ from dsv4_twin import ledger
 from dsv4_twin.counting import HOST_NAMESPACES, is_only_a_view
 
 _READS_ON_THE_HOST = ("aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal")
+_capturing, _updates = [], []
 
 
 class NPUGraph:
@@ -22,16 +23,79 @@ class NPUGraph:
     def replay(self):
         ledger.count("graph replays", 1)
         ledger.count("graph launches", len(self.launches))
-        for op, args, kwargs, outputs in self.launches:
-            for output, result in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
-                if torch.is_tensor(output) and output.data_ptr() != result.data_ptr():
-                    output.copy_(result)
+        _go_on(iter(self.launches))
+
+
+def _go_on(launches):
+    """Until the end, or an event that the host has still to record."""
+    for launch in launches:
+        if isinstance(launch, ExternalEvent):
+            if not launch.lets_through(launches):
+                return
+            continue
+        op, args, kwargs, outputs = launch
+        for output, result in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
+            if torch.is_tensor(output) and output.data_ptr() != result.data_ptr():
+                output.copy_(result)
+
+
+class ExternalEvent:
+    """A replay waits here while the host gives the next op its arguments for this step."""
+
+    _is_recorded, _waiting = False, None
+
+    def wait(self, stream):
+        _capturing[-1].append(self)
+
+    def reset(self, stream):
+        """`lets_through` does so."""
+
+    def record(self, stream=None):
+        waiting, self._waiting = self._waiting, None
+        self._is_recorded = waiting is None
+        _go_on(waiting or ())
+
+    def lets_through(self, launches):
+        was_recorded, self._is_recorded = self._is_recorded, False
+        self._waiting = None if was_recorded else launches
+        return was_recorded
+
+
+def graph_task_group_begin(stream):
+    """A group is one op, as vllm-ascend uses them."""
+
+
+def graph_task_group_end(stream):
+    return _capturing[-1], len(_capturing[-1]) - 1
+
+
+def graph_task_update_begin(stream, handle):
+    _updates.append(_Update(*handle).__enter__())
+
+
+def graph_task_update_end(stream):
+    _updates.pop().__exit__(None, None, None)
+
+
+class _Update(TorchDispatchMode):
+    """The op is not run, but takes the captured one's place."""
+
+    def __init__(self, launches, index):
+        super().__init__()
+        self._launches, self._index = launches, index
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        captured, *_, outputs = self._launches[self._index]
+        if op is not captured:
+            raise RuntimeError(f"{op} cannot take the place of {captured}")
+        self._launches[self._index] = op, args, kwargs or {}, outputs
 
 
 class graph(TorchDispatchMode):
     def __init__(self, captured, pool=None):
         super().__init__()
         self._launches = captured.launches
+        _capturing[:] = [captured.launches]
         _look_inside_compiled_ops()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):

@@ -42,10 +42,6 @@ class Event:
         return True
 
 
-class ExternalEvent(Event):
-    pass
-
-
 class Stream:
     device = torch.device("cpu")
 

@@ -1,0 +1,27 @@
+"""Where vllm and vllm-ascend keep what the patches of several groups act on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+
+MODEL = "vllm_ascend.models.deepseek_v4"
+RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
+ATTENTION = "vllm_ascend.attention.dsa_v1"
+CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
+CREATE_ENGINE_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_engine_config"
+
+
+def after_the_engine_starts(patch: Patch) -> Callable[[Callable[[Any], None]], None]:
+    """Decorates a function that is given each engine core, once that has its scheduler."""
+
+    def declare(adjust: Callable[[Any], None]) -> None:
+        @patch.wraps_actor_method(
+            "vllm.v1.engine.core:EngineCore.__init__",
+            after="vllm_ascend.patch.platform.patch_profiling_chunk",
+        )
+        def start(init: Callable[..., None], core: Any, *args: Any, **kwargs: Any) -> None:
+            init(core, *args, **kwargs)
+            adjust(core)
+
+    return declare

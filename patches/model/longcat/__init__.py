@@ -1,0 +1,1 @@
+"""LongCat-Flash and LongCat-Flash-Lite. No patch here acts on another model."""

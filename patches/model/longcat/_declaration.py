@@ -1,0 +1,34 @@
+"""What the LongCat patches have in common."""
+
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+
+FLASH, LITE = "LongcatFlashForCausalLM", "LongcatFlashNgramForCausalLM"
+FLASH_MODEL = "vllm.model_executor.models.longcat_flash"
+LITE_MODEL = "vllm.model_executor.models.longcat_flash_ngram"
+# From 0.23.0rc1 on. No LongCat can be built with it.
+ASCENDS_ATTENTION = "vllm_ascend.patch.worker.patch_deepseek_v2:_deepseek_v2_mla_attention_init"
+# From 0.27.1rc1 on, the experts and the runner are not those that these patches were proved with.
+_LATER_RELEASE = "vllm_ascend.ops.fused_moe.router"
+
+
+def runs_lite(config: Any) -> bool:
+    return LITE in config.model_config.architectures
+
+
+def runs_longcat(config: Any) -> bool:
+    return runs_lite(config) or FLASH in config.model_config.architectures
+
+
+def longcat_patch(name: str, *, symptom: str, is_for_lite: bool = False) -> Patch:
+    return Patch(
+        name,
+        symptom=symptom,
+        releases={"vllm-ascend": "==0.26.0rc1" if is_for_lite else ">=0.23.0rc1,<=0.26.0rc1"},
+        upstream="none",
+        delete_when="vllm-ascend runs this model itself",
+        affects=runs_lite if is_for_lite else runs_longcat,
+        needed_with=LITE_MODEL if is_for_lite else ASCENDS_ATTENTION,
+        not_needed_with=_LATER_RELEASE,
+    )

@@ -1,0 +1,58 @@
+"""In a pipeline, vllm-ascend holds a request back until its sampled token has come round.
+
+Any step's output lifts that fence, even an earlier prefill chunk's. With async scheduling the
+request then decodes from a token that it has not got, and each later token is fed one step late.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._seams import after_the_engine_starts
+from dsv4_patch.patches._servers import runs_v4
+from dsv4_patch.patches.model.longcat._declaration import runs_longcat
+
+_PIPELINE = "vllm_ascend.patch.platform.patch_pp_mtp"
+
+
+def _is_our_pipeline(config: Any) -> bool:
+    is_pipeline = config.parallel_config.pipeline_parallel_size > 1
+    return is_pipeline and (runs_v4(config) or runs_longcat(config))
+
+
+patch = Patch(
+    "pipeline-fence",
+    symptom="with pipeline parallelism, a prompt of several chunks gets a garbled reply.",
+    releases={"vllm-ascend": ">=0.24.0rc1,<=0.30.0rc2"},
+    upstream="none; 0.35.0rc1 has only the V2 runner, which has no such fence",
+    delete_when="no release before 0.35.0rc1 is supported",
+    affects=_is_our_pipeline,
+    needed_with=f"{_PIPELINE}:_PP_IN_FLIGHT_STEP",
+)
+patch.assumes(
+    f"{_PIPELINE}:_patch_scheduler_update_after_schedule",
+    f"{_PIPELINE}:_patch_scheduler_update_from_output",
+)
+
+
+@after_the_engine_starts(patch)
+def watch_the_scheduler(core: Any) -> None:
+    """The instance, since vllm-ascend swaps the scheduler's class more than once."""
+    if _is_our_pipeline(core.vllm_config):
+        scheduler = core.scheduler
+        scheduler.update_from_output = partial(
+            _keep_the_fence, scheduler.update_from_output, scheduler
+        )
+
+
+def _keep_the_fence(update: Callable[..., Any], scheduler: Any, step: Any, output: Any) -> Any:
+    sampled = zip(output.req_ids, output.sampled_token_ids or (), strict=False)
+    chunks = step.num_scheduled_tokens.keys() - {name for name, tokens in sampled if tokens}
+    requests = filter(None, map(scheduler.requests.get, chunks))
+    # A placeholder stands for a token that a later step is still to bring, and that lifts it.
+    fences = [(r, r.next_decode_eligible_step) for r in requests if r.num_output_placeholders]
+    outputs = update(step, output)
+    for request, fence in fences:
+        request.next_decode_eligible_step = fence
+    return outputs

@@ -1,0 +1,1 @@
+"""How a quantised checkpoint is read."""

@@ -1,0 +1,1 @@
+"""A tiny LongCat-Flash-Lite, and its oracle."""

@@ -1,0 +1,112 @@
+"""Ways to disturb a real worker on purpose. `Probe` has them all."""
+
+import gc
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import torch
+from vllm.config import set_current_vllm_config
+
+from dsv4_patch.cache.copies import BlockCopy, copies_for
+from dsv4_patch.cache.state_ring import RING_BLOCKS
+from dsv4_twin.poison import poison_new_memory
+from dsv4_twin.tensors import stored_in
+
+
+class Meddling:
+    def set_chunk(self, tokens):
+        """With one rank, the scheduler is in this process and reads the same config."""
+        self.scheduler_config.long_prefill_token_threshold = int(tokens)
+
+    def preempt_at(self, position):
+        """Each request is once refused a block there. With one rank, the scheduler is here too."""
+        gc.unfreeze()
+        (manager,) = (each for each in gc.get_objects() if type(each).__name__ == "KVCacheManager")
+        allocate, refused = manager.allocate_slots, set()
+
+        def allocate_slots(request, *args, **kwargs):
+            if request.num_computed_tokens >= int(position) and request not in refused:
+                refused.add(request)
+                return None
+            return allocate(request, *args, **kwargs)
+
+        manager.allocate_slots = allocate_slots
+
+    def undo(self, patch):
+        """For one that acts at each step, this saves starting another server without it."""
+        from dsv4_patch.overlay.process import current_overlay
+
+        current_overlay().undo(patch)
+
+    @torch.inference_mode()
+    def poison(self):
+        """Fills every cache with NaN, so that reading an unwritten row cannot go unseen."""
+        for layer in self.vllm_config.compilation_config.static_forward_context.values():
+            caches = (getattr(layer, name, ()) for name in ("kv_cache", "kv_state"))
+            for tensor in torch.utils._pytree.tree_leaves(list(caches)):
+                if tensor.is_floating_point():
+                    tensor.fill_(torch.nan)
+
+    def poison_what_is_handed_out(self):
+        """Whatever a block or a ring held before, a request finds NaN in it."""
+        self._before_each_step(lambda step: poison_new_memory(self.model_runner, step))
+
+    def lose_copies(self, kind):
+        """Breaks prefix hits on purpose. `kind` is `restores` or `blocks`."""
+
+        def lose(step):
+            is_lost = {
+                "restores": lambda copy: getattr(copy, "is_restore", False),
+                "blocks": lambda copy: isinstance(copy, BlockCopy),
+            }[self._lost_copies]
+            step.dsv4_copies = [copy for copy in copies_for(step) if not is_lost(copy)]
+            step.kv_cache_block_copies = None
+
+        if not hasattr(self, "_lost_copies"):
+            self._before_each_step(lose)
+        self._lost_copies = kind
+
+    @torch.inference_mode()
+    def rows_that_a_dummy_step_changes(self):
+        """But for the null block's and the null ring's. As in a graph, its attention runs."""
+        runner, layers = (
+            self.model_runner,
+            self.vllm_config.compilation_config.static_forward_context,
+        )
+        kept = [
+            tensor[first:]
+            for layer in layers.values()
+            for name, first in (("kv_cache", 1), ("kv_state", RING_BLOCKS))
+            for tensor in torch.utils._pytree.tree_leaves(getattr(layer, name, ()))
+        ]
+        kept = [tensor for tensor in kept if tensor.numel()]
+        before = [tensor.nansum(dim=-1) for tensor in kept]
+        with ExitStack() as stack:
+            if hasattr(runner, "input_batch"):
+                attending = partial(runner._dummy_run, force_attention=True)
+                stack.enter_context(mock.patch.object(runner, "_dummy_run", attending))
+            self.execute_dummy_batch()
+        after = (tensor.nansum(dim=-1) for tensor in kept)
+        return sum(int((old != new).sum()) for old, new in zip(before, after, strict=True))
+
+    def _before_each_step(self, prepare):
+        execute = self.model_runner.execute_model
+
+        def prepare_and_execute(step, *args, **kwargs):
+            prepare(step)
+            return execute(step, *args, **kwargs)
+
+        self.model_runner.execute_model = prepare_and_execute
+
+    def load_again(self, folder, how):
+        """By vllm's `reload`, or with `some` of the weights straight into the model."""
+        if how == "reload":
+            with set_current_vllm_config(self.vllm_config):
+                self.reload_weights(weights_path=folder)
+        else:
+            weights = stored_in(Path(folder)).items()
+            self.get_model().load_weights(
+                each for each in weights if ".0.self_attn.0.q_a_l" in each[0]
+            )
