@@ -66,9 +66,10 @@ def _script(words: list[str]) -> "Script | None":
 
     if not words:
         return None
-    if "serve" in words[1:] or any(word.endswith(".api_server") for word in words):
-        return Script.of_command(words, os.environ)
-    return Script.read(Path(words[0]), os.environ, words[1:])
+    if os.path.isdir(words[0]):
+        raise CouldNotRun(f"{words[0]} is a folder: for a checkpoint, give --model {words[0]}")
+    command = Script.of_command(words, os.environ)
+    return command if command.commands else Script.read(Path(words[0]), os.environ, words[1:])
 
 
 def _entry(label: str, text: str) -> str:

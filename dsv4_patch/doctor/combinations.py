@@ -20,7 +20,7 @@ def loading_in_threads(server: Server) -> Iterator[Finding]:
         if server.source.says("enable_multithread_load must be a bool", _LOADER):
             yield error(f"{cause}, which this vllm refuses", cure)
         else:
-            yield warning(f"{cause}: any string counts as true, and vllm 0.26 refuses it", cure)
+            yield warning(f"{cause}: any string counts as true, and vllm 0.24 refuses it", cure)
     strategy = server.launch.get("--safetensors-load-strategy", "lazy")
     if threads and strategy != "lazy":
         cause = f"enable_multithread_load does not work with --safetensors-load-strategy {strategy}"

@@ -84,8 +84,8 @@ class Examination:
         source = self._source
         launch = Launch(command, source.flags if self.script else ())
         for flag in [each for each in launch.flags if each in source.flags]:
-            if source.flags[flag].is_switch:
-                launch.take_back_value(flag)
+            if source.flags[flag].is_switch or source.flags[flag].is_scalar:
+                launch.limit_values(flag, 0 if source.flags[flag].is_switch else 1)
         try:
             overlay = self._overlay(launch)
         except SettingsError as problem:

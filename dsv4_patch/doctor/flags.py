@@ -49,12 +49,11 @@ def _check_values(server: Server, flag: str, values: list[str]) -> Iterator[Find
     kinds = types_in(server.source.flags[flag].annotation)
     owner = next((each for each in kinds if each in configs), None)
     is_json = bool(owner) or flag in _ALWAYS_JSON
-    if not is_json and kinds not in ({"int"}, {"float"}, {"str"}):
+    if not is_json and not server.source.flags[flag].is_scalar:
         return
     if len(values) != 1:
         cure = "put its JSON in single quotes" if is_json else "give it one, or remove it"
-        if not values or launch.model or is_json:
-            yield error(f"{flag} takes one value, and has {len(values)}", cure)
+        yield error(f"{flag} takes one value, and has {len(values)}", cure)
     elif is_json:
         yield from _check_document(server, flag, owner)
     elif kinds != {"str"} and not origins(values[0]) and values[0] not in ("auto", "None"):
@@ -106,7 +105,9 @@ def _check_additional(server: Server, document: dict[str, Any]) -> Iterator[Find
     for key, value in document.items():
         place = f"{EXTRA}.{key}"
         if key not in source.keys:
-            yield from _unknown_key(EXTRA, key, source.keys, source.rejects_unknown_keys)
+            for finding in _unknown_key(EXTRA, key, source.keys, source.rejects_unknown_keys):
+                inner = "it belongs a level down, inside one of the keys that end in _config"
+                yield finding._replace(cure=inner) if key in source.inner_keys else finding
         elif source.validates_keys:
             kinds = types_in(source.ascend_configs["AscendConfig"].get(key, ""))
             if (

@@ -49,7 +49,8 @@ class Folder:
 
     @property
     def is_v4(self) -> bool:
-        return names_v4(self.config.get("architectures"))
+        architectures = self.config.get("architectures")
+        return isinstance(architectures, list) and names_v4(architectures)
 
     @cached_property
     def names(self) -> set[str]:

@@ -91,6 +91,8 @@ def estimate(server: Server, folder: Folder) -> Iterator[Finding]:
     if soc and soc.family == "A5" and not server.card_gib:
         yield warning("memory is not estimated for an Ascend 950", "give --card-memory")
         return
+    if launch.gaps and "--tensor-parallel-size" not in launch.flags:
+        raise Unresolved
     stages = _DSPARK_STAGES if server.draft_method == "dspark" else 1
     sizes = (server.size("tensor"), server.expert_ranks, server.size("pipeline"))
     sharing = Sharing(*sizes, draft_layers=stages if server.drafts else 0)

@@ -21,6 +21,10 @@ class Flag(NamedTuple):
     def is_switch(self) -> bool:
         return types_in(self.annotation) == {"bool"}
 
+    @property
+    def is_scalar(self) -> bool:
+        return types_in(self.annotation) in ({"int"}, {"float"}, {"str"})
+
 
 def types_in(annotation: str) -> set[str]:
     """The outermost ones, but for None."""

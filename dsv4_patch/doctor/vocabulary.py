@@ -115,7 +115,9 @@ class Vocabulary:
 
     @cached_property
     def inner_keys(self) -> set[str]:
-        """Where classes declare no fields: every name that vllm-ascend's config code spells."""
+        """A level down. Where classes declare no fields, every name that their code spells."""
+        if self.validates_keys:
+            return {key for fields in self.ascend_configs.values() for key in fields}
         (module,) = self._definitions(_CONFIG)
         parameters = {each.arg for each in ast.walk(module) if isinstance(each, ast.arg)}
         return parameters | strings_in(module)

@@ -126,10 +126,10 @@ class Launch:
         for flag, document in dotted.items():
             self._set(flag, [json.dumps(document, ensure_ascii=False)])
 
-    def take_back_value(self, flag: str) -> None:
-        """For a flag that takes none, so that what follows it is the model, or is stray."""
-        self.positionals += self._without_gaps(self.flags[flag])
-        self.flags[flag] = []
+    def limit_values(self, flag: str, most: int) -> None:
+        """What follows them is the model, or is stray."""
+        self.positionals += self._without_gaps(self.flags[flag][most:])
+        del self.flags[flag][most:]
 
     def _without_gaps(self, words: Sequence[str]) -> list[str]:
         self.gaps += (readable(word) for word in words if UNKNOWN.fullmatch(word))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from dsv4_patch.script.unknown import unknown
 
@@ -44,8 +45,13 @@ class Scope:
         """Any one of them may have run."""
         for name in {name for branch in branches for name in branch.assigned}:
             first, *others = (branch.look_up(name) for branch in branches)
-            is_certain = first is not None and all(each == first for each in others)
-            self.assigned[name] = tuple(first or ()) if is_certain else (unknown(f"${name}"),)
+            if first is not None and all(each == first for each in others):
+                self.assigned[name] = first
+            else:
+                # An array that some branches add to keeps the words that all have.
+                columns = zip(*(each or () for each in (first, *others)), strict=False)
+                shared = (same[0] for same in takewhile(lambda it: len(set(it)) == 1, columns))
+                self.assigned[name] = (*shared, unknown(f"${name}"))
         self.exported.update(*(branch.exported for branch in branches))
         self.unread = tuple(dict.fromkeys(each for branch in branches for each in branch.unread))
         if any(branch.arguments != self.arguments for branch in branches):

@@ -69,10 +69,9 @@ class Script:
 
     @classmethod
     def of_command(cls, words: Sequence[str], environment: Mapping[str, str]) -> "Script":
+        """It has no commands if the words start no server."""
         script = cls(environment)
         script._start(list(words), script._scope, None)
-        if not script.commands:
-            raise ScriptError("the command is not `vllm serve`")
         return script
 
     def _load(self, path: Path) -> str:

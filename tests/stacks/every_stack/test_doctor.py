@@ -13,7 +13,6 @@ from devkit.server import ServerExited
 from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
 from dsv4_patch.doctor.memory import GIB, paged_cache, ring_cache
-from dsv4_patch.doctor.schema import types_in
 from dsv4_patch.doctor.vocabulary import Vocabulary
 from dsv4_patch.overlay.source import Upstream
 from support.doctor import DSPARK, findings, said, write_headers
@@ -108,7 +107,7 @@ def test_the_flags_and_keys_found_in_the_source_are_the_real_ones(stack, real):
     assert len(source.flags) - len(flags) < 10
     for name, kind in flags.items():
         assert source.flags[name].is_switch == (kind == "switch"), name
-        if types_in(source.flags[name].annotation) in ({"int"}, {"float"}, {"str"}):
+        if source.flags[name].is_scalar:
             assert kind == "one", name
     _, keys_read = json.loads((real / "0.json").read_bytes())
     assert keys_read
@@ -135,9 +134,10 @@ def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
                 errors += {each.cause for each in found if each.level == "error"}
                 checked += 1
     assert checked >= 5
-    # Two of 0.26.0rc1's do fail, as the next test shows.
-    assert len(errors) == 2 * (stack.name == "0.26.0rc1"), errors
-    assert all("num_speculative_tokens + 1 (6)" in each for each in errors)
+    # These lines do fail, as the first test and the next one show.
+    true_errors = {"0.24.0rc1": 26, "0.25.1rc1": 15, "0.26.0rc1": 2}
+    assert len(errors) == true_errors.get(stack.name, 0), errors
+    assert all(re.search(r"enable_multithread_load|tokens \+ 1 \(6\)", each) for each in errors)
 
 
 @pytest.mark.releases("==0.26.0rc1")
@@ -186,6 +186,7 @@ def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
         ("ASCEND_RT_VISIBLE_DEVICES=0,1", "-tp 2 -dp 2", "error", "need 4 cards", range(99)),
         ("", extra(enable_cpu_binding="false"), "warning", "turns it ON", range(30)),
         ("", extra(enable_cpu_bindng=True), "warning", "name is enable_cpu_binding", range(30)),
+        ("", extra(fuse_norm_quant=False), "warning", "a level down", range(30)),
         ("", f"{extra(a=1)} {extra()}", "warning", "given twice", range(99)),
         ("", "--block-size 256", "warning", "--block-size 256 is replaced", range(99)),
         ("", "--enforce-eager -cc.cudagraph_mode=FULL", "warning", "no effect", range(99)),
@@ -199,7 +200,7 @@ def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
         ),
         (
             *("VLLM_ASCEND_DSV4_ENABLE=prefix-cache", "-pp 2", "error", "pipeline parallelism"),
-            [13, *range(23, 99)],
+            [13, 23, 26, 30, 35],
         ),
     ],
 )
@@ -208,6 +209,11 @@ def test_a_mistake_is_caught_on_the_releases_that_mind(
 ):
     minor = int(stack.name.split(".")[1])
     assert (text in said(doctor(variables, flags), level)) == (minor in minors)
+
+
+def test_the_model_may_follow_a_flag(doctor):
+    for flag in ("--port 8000", "--enforce-eager"):
+        assert not said(doctor("", "/models/DeepSeek-V4", model=flag), "error")
 
 
 def test_the_launch_against_the_checkpoint(stack, doctor, tmp_path):
@@ -235,7 +241,7 @@ def test_the_estimate_of_the_cache_is_the_real_engines(stack, soak):
         real = min(report.pool_blocks[0] // 128, report.pool_blocks[1] // 4)
         assert 12 * GIB // ring_cache(FLASH_CACHES, 65536, 4).a_request == real
         return
-    in_flight = 8192 * (2 if stack.since(23) else 1)
+    in_flight = 8192 * (2 if stack.name == "0.23.0" or stack.since(26) else 1)
     logged = re.findall(r"concurrency for 65,536 tokens per request: ([\d.]+)x", soak.log)[-1]
     estimate = 12 * GIB / sum(paged_cache(FLASH_CACHES, 128, 65536, in_flight))
     assert estimate == pytest.approx(float(logged), rel=0.05)

@@ -127,6 +127,11 @@ def test_sourced_files_and_yaml_are_read(launch, tmp_path):
     assert [found.get(each) for each in ("--port", TP, "--x-config.k")] == ["9", "2", 3]
 
 
+def test_an_array_keeps_what_every_branch_has(launch):
+    found = launch('A=(-tp 4); if x; then A+=(--enforce-eager); fi; vllm serve m "${A[@]}"')
+    assert (found.get(TP), found.gaps) == ("4", ["$A"])
+
+
 def test_json_keeps_what_is_known(launch):
     found = launch("""vllm serve m --a '{"k": '$K', "s": "x'$K'", "n": 2}' --b.c.d 3 $MORE""")
     assert (found.get("--a.n"), found.get("--b.c.d"), found.gaps) == (2, 3, ["$MORE"])
