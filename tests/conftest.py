@@ -10,7 +10,8 @@ from devkit.stacks import ON_REQUEST, RECIPES
 # Two processes, split so that they take as long and seldom start the same server.
 _SECOND_PROCESS = {
     *("test_drafts", "test_logits", "test_production_line", "test_refusals"),
-    *("test_parallel", "test_prefix_cache", "test_sources"),
+    *("test_parallel", "test_prefix_cache", "test_sources", "test_start_up_trial"),
+    *("test_install", "test_ops", "test_doctor_install"),
     *("test_compat", "test_newer_setups", "test_several_nodes"),
     *("0.23.0", "0.30.0rc2", "vllm-0.36.0"),
 }

@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         report = COMMANDS[arguments.command].run(arguments)
-    except CouldNotRun as error:
+    # After an install with --no-deps, only doctor and profile lack a package.
+    except (CouldNotRun, ModuleNotFoundError) as error:
         print(f"dsv4-patch {arguments.command}: {printable(str(error))}", file=sys.stderr)
         if arguments.json:
             print(json.dumps({"error": str(error)}))

@@ -58,6 +58,7 @@ def test_without_each_drafter_patch_only_the_drafts_are_wrong(twin, oracle, patc
 def test_without_its_patch_the_drafter_writes_past_the_last_ring(twin):
     with (
         twin((*EAGER, *mtp(3), "--max-num-seqs", "1"), without("draft-window")) as server,
-        pytest.raises(RuntimeError, match=r"needs rows below 768: \[768"),
+        pytest.raises(RuntimeError, match="HTTP Error 500"),
     ):
         server.generate(random_prompts(378), 12)
+    assert "needs rows below 768: [768" in server.server.log.read_text()

@@ -50,7 +50,7 @@ def power_on():
     _let_gloo_stand_for_hccl()
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
     names = ("cann", release, "latent_attention")
-    return [import_module(f"dsv4_twin.bindings.{each}").bind() for each in names]
+    return {each: import_module(f"dsv4_twin.bindings.{each}").bind() for each in names}
 
 
 def _let_gloo_stand_for_hccl():

@@ -13,7 +13,7 @@ from dsv4_patch.patches.model.swiglu_limit import note_the_layer
 from dsv4_twin.device import power_on
 
 LIMIT = 0.5
-_, (custom_ops, _) = power_on()
+custom_ops, _ = power_on()["ring_state"]
 
 from vllm_ascend.ascend_forward_context import MoECommType  # noqa: E402
 from vllm_ascend.ops.fused_moe import moe_comm_method as methods  # noqa: E402
