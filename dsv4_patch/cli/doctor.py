@@ -6,12 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dsv4_patch.doctor.finding import AREAS
 from dsv4_patch.report import CouldNotRun, Report, printable
 
 if TYPE_CHECKING:
     from dsv4_patch.script.shell import Script
-
-_AREAS = ("install", "checkpoint", "launch")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "launch", nargs="*", metavar="SCRIPT", help="it is parsed, and never run; or a command"
     )
     parser.add_argument("--model", type=Path, metavar="DIR", help="default: the launch's")
-    parser.add_argument("--only", choices=_AREAS, action="append", help="may be repeated")
+    parser.add_argument("--only", choices=AREAS, action="append", help="may be repeated")
     parser.add_argument("--soc", choices=("A2", "A3", "A5"), help="default: this machine's")
     parser.add_argument("--card-memory", type=float, metavar="GIB", help="default: 64")
 
@@ -34,7 +33,7 @@ def run(arguments: argparse.Namespace) -> Report:
         raise CouldNotRun(f"--model {arguments.model} is not a folder")
     if arguments.card_memory is not None and not 0 < arguments.card_memory < 1e6:
         raise CouldNotRun("--card-memory must be a positive number of GiB")
-    options = (arguments.only or _AREAS, arguments.model, arguments.soc, arguments.card_memory)
+    options = (arguments.only or AREAS, arguments.model, arguments.soc, arguments.card_memory)
     try:
         results = Examination(_script(arguments.launch), *options).results()
     except ScriptError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsv4_patch.doctor import combinations, ranks, weights
-from dsv4_patch.doctor.finding import Finding, error, note, warning
+from dsv4_patch.doctor.finding import AREAS, Finding, error, note, warning
 from dsv4_patch.doctor.flags import check_flags
 from dsv4_patch.doctor.folder import Folder
 from dsv4_patch.doctor.install import check_install
@@ -26,7 +26,6 @@ from dsv4_patch.script.scope import Scope
 from dsv4_patch.script.shell import Command, Script
 from dsv4_patch.script.unknown import Unresolved, origins, readable
 
-AREAS = ("install", "checkpoint", "launch")
 # A loop or a long `case` may start many, which seldom differ.
 _MOST_SERVERS = 64
 Rule = Callable[[Server], Iterable[Finding]]

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+AREAS = ("install", "checkpoint", "launch")
+
 
 class Finding(NamedTuple):
     # An error means that the server would not start, or would answer wrongly.

@@ -16,6 +16,10 @@ def is_switched_on(environment: Mapping[str, str]) -> bool:
     return environment.get(SWITCH, "").strip().lower() in ("1", "true", "yes", "on")
 
 
+def split_names(value: str) -> tuple[str, ...]:
+    return tuple(value.replace(",", " ").split())
+
+
 class SettingsError(ValueError):
     pass
 
@@ -54,7 +58,7 @@ class Settings:
 
 
 def _names(variable: str, environment: Mapping[str, str], known: list[str]) -> tuple[str, ...]:
-    names = tuple(environment.get(variable, "").replace(",", " ").split())
+    names = split_names(environment.get(variable, ""))
     for name in names:
         if name not in known:
             guess = "".join(

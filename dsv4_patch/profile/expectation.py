@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dsv4_patch.overlay.settings import ENABLE, SKIP
+from dsv4_patch.overlay.settings import ENABLE, SKIP, split_names
 from dsv4_patch.profile.batches import Batches, batches_of, spans
 from dsv4_patch.profile.capture import Capture
 from dsv4_patch.profile.inference import counted
@@ -48,10 +48,10 @@ def judge(launch: Launch, capture: Capture) -> Iterator[Verdict]:
 
 
 def _settings(launch: Launch) -> Iterator[tuple[str, Any]]:
-    skipped = launch.variables.get(SKIP, "").replace(",", " ").split()
+    skipped = split_names(launch.variables.get(SKIP, ""))
     for name, value in launch.settings():
         if name == ENABLE and not origins(value):
-            for group in value.replace(",", " ").split():
+            for group in split_names(value):
                 if group in _CHOOSE_FUSED:
                     yield _FUSED, _CHOOSE_FUSED.isdisjoint(skipped) or "skipped"
                 else:

@@ -31,8 +31,8 @@ _SHORT = {
     "-sc": "--speculative-config",
 }
 _FLAG = re.compile(r"--?[A-Za-z][^\s=]*(=.*)?", re.DOTALL)
-_JSON_STRING_OR_UNKNOWN = re.compile(rf'("(?:[^"\\]|\\.)*")|{UNKNOWN.pattern}')
 _SIZE = re.compile(r"(\d{1,12}(?:\.\d+)?)([kKmMgG])")
+_STRING_OR_TO_QUOTE = re.compile(rf'("(?:[^"\\]|\\.)*")|{UNKNOWN.pattern}|\b{_SIZE.pattern}\b')
 
 
 class Launch:
@@ -187,10 +187,8 @@ def _opposites(flag: str) -> list[str]:
 
 
 def _json(text: str) -> Any:
-    """An unknown that stands for a whole value becomes a string, and 10k a number."""
-    text = _JSON_STRING_OR_UNKNOWN.sub(lambda found: found[1] or f'"{found[0]}"', text)
-    sizes = rf'("(?:[^"\\]|\\.)*")|\b{_SIZE.pattern}\b'
-    return json.loads(re.sub(sizes, lambda found: found[1] or f'"{found[0]}"', text))
+    """An unknown that stands for a whole value becomes a string, and so does a size such as 10k."""
+    return json.loads(_STRING_OR_TO_QUOTE.sub(lambda found: found[1] or f'"{found[0]}"', text))
 
 
 def _put(document: dict[str, Any], keys: Sequence[str], text: str) -> None:

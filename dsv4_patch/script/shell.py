@@ -255,9 +255,7 @@ class Script:
 
 def _goes_on(node: Node) -> bool:
     """Whether the right side of an `&&` can be taken to run."""
-    if node.type == "list":
-        return node.children[1].type == "&&" and _succeeds(node.children[0])
-    return False
+    return node.children[1].type == "&&" and _succeeds(node.children[0])
 
 
 def _succeeds(node: Node) -> bool:
