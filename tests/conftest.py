@@ -19,6 +19,7 @@ _SECOND_PROCESS = {
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="add every stack and the slow tests")
+    parser.addoption("--weekly", action="store_true", help="run the exhaustive matrices alone")
     parser.addoption("--release", choices=ON_REQUEST, help="run every_stack/ on this one instead")
 
 
@@ -28,9 +29,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         is_second = {_stack(item) or item.path.stem} & _SECOND_PROCESS
         item.add_marker(pytest.mark.xdist_group("b" if is_second else "a"))
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
-        items[:] = [item for item in items if not _is_slow(item)]
+    config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(config, item)])
+    items[:] = [item for item in items if _is_wanted(config, item)]
 
 
 def _stack(item):
@@ -45,8 +45,11 @@ def _is_for_its_stack(item):
     return all(release and release in each for each in wanted)
 
 
-def _is_slow(item):
-    return item.get_closest_marker("slow") is not None
+def _is_wanted(config, item):
+    is_weekly = item.get_closest_marker("weekly") is not None
+    if is_weekly or config.getoption("--weekly"):
+        return is_weekly and config.getoption("--weekly")
+    return config.getoption("--all") or not item.get_closest_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,21 @@
+name: weekly
+
+on:
+  schedule:
+    - cron: "43 1 * * 0"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  matrices:
+    name: Run the exhaustive matrices
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/test --weekly
