@@ -85,6 +85,9 @@ class Patch:
     builds_on: tuple[str, ...] = ()
     # Its job is to pass the settings on, so it must work when they skip `all`.
     carries_settings: bool = False
+    # With it, the same tokens leave other values in the KV cache, so engines that differ in it
+    # must not exchange KV.
+    changes_kv: bool = False
 
     # The folder that it was found in, which is a group too.
     area: str = field(default="", init=False)
