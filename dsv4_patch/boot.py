@@ -43,7 +43,14 @@ class _ReportingLoader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: "ModuleType") -> None:
-        from dsv4_patch.overlay.process import current_overlay
+        try:
+            from dsv4_patch.overlay.process import current_overlay
+        except Exception as error:
+            # An ImportError could be taken for a missing vllm, and passed over.
+            raise SystemExit(
+                f"dsv4-patch: the overlay cannot be loaded: {error!r}. "
+                "Install dsv4-patch again, or unset VLLM_ASCEND_APPLY_DSV4_PATCH"
+            ) from None
 
         self._spec.loader = module.__loader__ = self._loader
         with current_overlay().importing(self._spec.name):

@@ -1,12 +1,15 @@
-"""Says what was applied, and stops a server that would run without a patch that it needs."""
+"""Says what was applied, and stops a server that would run without a patch that it needs.
+
+It uses no wrapt, so that it can report that wrapt is missing.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import LAUNCH_CHECK, logger, problems, summary
+from dsv4_patch.overlay.launch import LAUNCH_CHECK, guard, logger, summary
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 
 patch = Patch(
@@ -19,12 +22,12 @@ patch = Patch(
 )
 
 
-@patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
+@patch.wraps_actor_method(CREATE_ENGINE_CONFIG)
 def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     config = create(*args, **kwargs)
     overlay = current_overlay()
     logger.info("dsv4-patch %s", summary(overlay))
-    for warning in problems(overlay, config):
+    for warning in guard(overlay, config):
         logger.warning(warning)
     return config
 
@@ -32,7 +35,7 @@ def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any)
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device")
 def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
     """By now vllm-ascend has applied its worker patches, and no weights are loaded."""
-    problems(current_overlay(), worker.vllm_config)
+    guard(current_overlay(), worker.vllm_config)
     return init_device(worker)
 
 
@@ -40,6 +43,23 @@ def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
     """Only now has the model's own module been imported, and its patches applied."""
     if current_overlay().changes_workers(worker.vllm_config):
-        problems(current_overlay(), worker.vllm_config)
+        guard(current_overlay(), worker.vllm_config)
         logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
     return initialise(worker, *args, **kwargs)
+
+
+@after_the_engine_starts(patch)
+def check_in_each_engine(core: Any) -> None:
+    """The scheduler's patches are applied in this process, which may hold no worker."""
+    guard(current_overlay(), core.vllm_config)
+
+
+@patch.wraps_actor_method(
+    "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
+)
+def check_before_listening(serve: Callable[..., Any], app: Any, *args: Any, **kwargs: Any) -> Any:
+    """Plugins have been loaded by now, and may have overwritten a patch to the front end."""
+    # A supervisor's app answers only health checks.
+    if config := getattr(app.state, "vllm_config", None):
+        guard(current_overlay(), config)
+    return serve(app, *args, **kwargs)

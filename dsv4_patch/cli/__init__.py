@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dsv4_patch.cli import doctor, profile, smoke, status
+from dsv4_patch.overlay.process import BrokenInstall
 from dsv4_patch.report import CouldNotRun, printable
 
 COMMANDS = {"status": status, "doctor": doctor, "smoke": smoke, "profile": profile}
@@ -23,11 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         report = COMMANDS[arguments.command].run(arguments)
     # After an install with --no-deps, only doctor and profile lack a package.
-    except (CouldNotRun, ModuleNotFoundError) as error:
+    except (BrokenInstall, CouldNotRun, ModuleNotFoundError) as error:
         print(f"dsv4-patch {arguments.command}: {printable(str(error))}", file=sys.stderr)
         if arguments.json:
             print(json.dumps({"error": str(error)}))
-        return 2
+        return 1 if isinstance(error, BrokenInstall) else 2
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(report.data, indent=2) if arguments.json else report.text)

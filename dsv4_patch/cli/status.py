@@ -52,7 +52,9 @@ def run(arguments: argparse.Namespace) -> Report:
         f"{SWITCH} {switch}.\n",
         table([("PATCH", "STATE", "WHY"), *rows]),
     )
-    is_broken = any(state in BROKEN for state, _ in verdicts.values())
+    is_broken = any(
+        state in BROKEN or overlay.stops_servers(patch) for patch, (state, _) in verdicts.items()
+    )
     return Report(
         {"versions": versions, "switched_on": switched_on, "hook": hooked, "patches": patches},
         "\n".join(lines),

@@ -119,13 +119,15 @@ def _patches(overlay: Overlay, config: object) -> Iterator[Finding]:
     verdicts = {patch: overlay.verdict(patch) for patch in overlay.patches}
     for patch, (state, reason) in verdicts.items():
         cause = f"{patch.name} is {state.value}: {reason}. Without it, {patch.symptom[:-1]}"
-        is_vital = overlay.settings.is_vital(patch)
         if state in BROKEN:
             cure = f"revert local edits, or set {overlay.settings.also_skipping([patch.name])}"
-            stops = is_vital and overlay.settings.switched_on and patch.affects(config)
-            yield error(cause, cure) if stops else warning(cause, cure)
         elif state is State.UNVERIFIED and patch.affects(config):
-            yield warning(cause, "use a release that docs/support.md lists for it")
+            cure = "use a release that docs/support.md lists for it"
+        else:
+            continue
+        is_needed = overlay.settings.switched_on and patch.affects(config)
+        stops = is_needed and overlay.stops_servers(patch)
+        yield error(cause, cure) if stops else warning(cause, cure)
     states = [verdict.state for verdict in verdicts.values()]
     counts = (f"{states.count(each)} {each.value}" for each in State if each in states)
     yield note(f"patches: {', '.join(counts)}")

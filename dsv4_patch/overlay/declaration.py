@@ -85,12 +85,15 @@ class Patch:
     builds_on: tuple[str, ...] = ()
     # Its job is to pass the settings on, so it must work when they skip `all`.
     carries_settings: bool = False
+    # Only discovery sets it, on the stand-in for a patch that cannot be loaded.
+    load_error: str | None = None
     # With it, the same tokens leave other values in the KV cache, so engines that differ in it
     # must not exchange KV.
     changes_kv: bool = False
 
     # The folder that it was found in, which is a group too.
     area: str = field(default="", init=False)
+    needs_wrapt: bool = field(default=False, init=False)
     edits: list[Edit] = field(default_factory=list, init=False)
     pinned: list[Seam] = field(default_factory=list, init=False)
     interfaces: dict[Seam, tuple[str, ...]] = field(default_factory=dict, init=False)
@@ -140,6 +143,7 @@ class Patch:
         """
 
         def declare(wrapper: Function) -> Function:
+            self.needs_wrapt = True
             replace = self.replaces(symbol, after=after, pinned=pinned, optional=optional)
             replace(lambda original: _wrap(original, wrapper))
             return wrapper
@@ -173,8 +177,16 @@ class Patch:
         self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key=key))
 
 
+def why_wrapt_fails() -> str | None:
+    try:
+        _wrap(len, len)
+    except Exception as error:
+        return f"wrapt cannot be used: {error!r}; run pip install wrapt"
+    return None
+
+
 def _wrap(original: Any, wrapper: Callable[..., Any]) -> Any:
-    # Importing wrapt takes over 100 ms, which `dsv4-patch status` can do without.
+    # The launch check must load without wrapt, in order to say that it is missing.
     from wrapt import FunctionWrapper
 
     if isinstance(original, staticmethod | classmethod):

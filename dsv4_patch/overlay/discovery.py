@@ -2,30 +2,81 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from dsv4_patch.overlay.declaration import Patch
 
 PATCHES_PACKAGE = "dsv4_patch.patches"
 
 
-def discover(package_name: str = PATCHES_PACKAGE) -> list[Patch]:
-    package = importlib.import_module(package_name)
+def discover(
+    package_name: str = PATCHES_PACKAGE, on_error: Callable[[str, Exception], None] | None = None
+) -> list[Patch]:
+    """`on_error` is given each module that cannot be loaded. Without it, the error is raised."""
     owners: dict[str, str] = {}
     patches = []
-    for found in pkgutil.walk_packages(package.__path__, f"{package_name}."):
-        *folders, leaf = found.name.removeprefix(f"{package_name}.").split(".")
-        # Helpers begin with an underscore, and only they may import vllm at their top.
-        if found.ispkg or leaf.startswith("_"):
-            continue
-        patch: Patch = importlib.import_module(found.name).patch
-        owner = owners.setdefault(patch.name, found.name)
-        if owner != found.name:
-            raise ValueError(f"{found.name} declares {patch.name}, which belongs to {owner}")
+    for module, patch in _declarations(package_name, on_error):
+        owner = owners.setdefault(patch.name, module)
+        if owner != module:
+            raise ValueError(f"{module} declares {patch.name}, which belongs to {owner}")
+        *folders, _ = module.removeprefix(f"{package_name}.").split(".")
         patch.area = folders[0].replace("_", "-") if folders else ""
         patches.append(patch)
     return patches
 
 
+def discover_or_stand_in(
+    expected: Collection[str], package_name: str = PATCHES_PACKAGE
+) -> list[Patch]:
+    """Finds the patches, and puts a broken stand-in in the place of each that cannot be loaded.
+
+    `expected` names those that were shipped, so that a lost file is noticed too.
+    """
+    errors: dict[str, Exception] = {}
+    loaded = discover(package_name, errors.__setitem__)
+    lost = sorted(set(expected) - {patch.name for patch in loaded})
+    causes = [f"{module} cannot be loaded: {error!r}" for module, error in errors.items()]
+    cause = causes[0] if causes else "its file is missing"
+
+    def affects(config: Any) -> bool:
+        """Which servers needed it is unknown, so it counts for all that the overlay serves."""
+        return any(patch.affects(config) for patch in loaded)
+
+    return loaded + [
+        Patch(
+            name,
+            symptom="the fault that it cures is back.",
+            releases={},
+            upstream="",
+            delete_when="",
+            affects=affects,
+            load_error=f"{cause}; install dsv4-patch again",
+        )
+        for name in lost or errors
+    ]
+
+
 def lock_path(package_name: str = PATCHES_PACKAGE) -> Path:
     return Path(importlib.import_module(package_name).__path__[0], "lock.json")
+
+
+def _declarations(
+    package_name: str, on_error: Callable[[str, Exception], None] | None
+) -> Iterator[tuple[str, Patch]]:
+    """`pkgutil.walk_packages` would pass over a folder that fails to import."""
+    for found in pkgutil.iter_modules(importlib.import_module(package_name).__path__):
+        # Helpers begin with an underscore, and only they may import vllm at their top.
+        if found.name.startswith("_"):
+            continue
+        module = f"{package_name}.{found.name}"
+        try:
+            if found.ispkg:
+                yield from _declarations(module, on_error)
+            else:
+                yield module, importlib.import_module(module).patch
+        except Exception as error:
+            if on_error is None:
+                raise
+            on_error(module, error)

@@ -2,8 +2,10 @@
 
 import logging
 from collections import defaultdict
+from functools import partial
 
-from dsv4_patch.overlay.matching import State
+from dsv4_patch.overlay.declaration import Patch
+from dsv4_patch.overlay.matching import State, Verdict
 from dsv4_patch.overlay.overlay import Overlay
 
 LAUNCH_CHECK = "launch-check"
@@ -30,28 +32,45 @@ def summary(overlay: Overlay) -> str:
 
 def problems(overlay: Overlay, config: object) -> list[str]:
     """Raises if the server with this VllmConfig must not start. Otherwise returns warnings."""
-    warnings, fatal = [], {}
+    warnings, fatal = [], []
     for patch in overlay.patches:
-        if not patch.affects(config):
-            continue
         state, reason = overlay.verdict(patch)
-        problem = f"{patch.name} is {state.value}: {reason}."
-        if state in BROKEN and overlay.settings.is_vital(patch):
-            fatal[patch.name] = f"{problem} Without it: {patch.symptom}"
-        elif state in (*BROKEN, State.UNVERIFIED):
+        if state not in (*BROKEN, State.UNVERIFIED) or not patch.affects(config):
+            continue
+        if overlay.stops_servers(patch):
+            fatal.append(patch)
+        else:
+            problem = f"{patch.name} is {state.value}: {reason}."
             warnings.append(f"dsv4-patch: {problem} It stays off, so: {patch.symptom}")
     if fatal:
         raise _refusal(overlay, fatal)
     return warnings
 
 
+def guard(overlay: Overlay, config: object) -> list[str]:
+    """As `problems`, and checks again if a patch fails later, since vllm imports much lazily."""
+    # Another import hook may have loaded a target without telling ours.
+    overlay.synchronise()
+    overlay.after_failure = partial(problems, overlay, config)
+    return problems(overlay, config)
+
+
 def check_the_checker(overlay: Overlay) -> None:
     """If the launch check cannot be hooked in, nothing later could stop an unpatched server."""
     for patch in overlay.patches:
-        if patch.name == LAUNCH_CHECK and (verdict := overlay.verdict(patch)).state in BROKEN:
-            raise _refusal(overlay, {patch.name: f"{patch.name} is drifted: {verdict.reason}."})
+        if patch.name == LAUNCH_CHECK and overlay.stops_servers(patch):
+            raise _refusal(overlay, [patch])
 
 
-def _refusal(overlay: Overlay, fatal: dict[str, str]) -> Refusal:
-    way_out = overlay.settings.also_skipping(list(fatal))
-    return Refusal(f"{' '.join(fatal.values())} To start anyway, set {way_out}")
+def _refusal(overlay: Overlay, fatal: list[Patch]) -> Refusal:
+    by_cause: dict[Verdict, list[Patch]] = defaultdict(list)
+    for patch in fatal:
+        by_cause[overlay.verdict(patch)].append(patch)
+    causes = (
+        f"{first.name} and {len(others)} more patches are {state.value}: {reason}."
+        if others
+        else f"{first.name} is {state.value}: {reason}. Without it: {first.symptom}"
+        for (state, reason), (first, *others) in by_cause.items()
+    )
+    way_out = overlay.settings.also_skipping([patch.name for patch in fatal])
+    return Refusal(f"{' '.join(causes)} To start anyway, set {way_out}")

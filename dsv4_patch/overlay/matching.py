@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
 
 def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
     """PENDING means that it fits."""
+    if patch.load_error:
+        return Verdict(State.DRIFTED, patch.load_error)
     try:
         reason = why_not_needed(patch, upstream)
         if reason:

@@ -2,10 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dsv4_patch.overlay.declaration import Edit, Patch
+from dsv4_patch.overlay.declaration import Edit, Guards, Patch, why_wrapt_fails
 from dsv4_patch.overlay.lock import Lock
 from dsv4_patch.overlay.matching import State, Verdict, match
 from dsv4_patch.overlay.settings import SKIP, SWITCH, Settings
@@ -20,6 +20,9 @@ class Overlay:
         self.patches = patches
         self.settings = settings
         self.upstream = upstream
+        # Once a patch has failed to apply, this is called after each import of a target.
+        self.after_failure: Callable[[], object] = lambda: None
+        self._has_failed = False
         self._lock = lock
         self._verdicts: dict[Patch, Verdict] = {}
         self._importing: set[str] = set()
@@ -49,6 +52,8 @@ class Overlay:
         finally:
             self._importing.discard(module)
             self.synchronise()
+        if self._has_failed:
+            self.after_failure()
 
     def synchronise(self) -> None:
         """Apply every edit whose target is imported, and lift every other."""
@@ -72,6 +77,13 @@ class Overlay:
     def changes_workers(self, config: object) -> bool:
         """Whether more than the front end is patched for the server with this VllmConfig."""
         return any(p.affects(config) for p in self.patches if p.area not in ("", "frontend"))
+
+    def stops_servers(self, patch: Patch) -> bool:
+        """Whether the servers that the patch affects must not start, as it is not in place."""
+        state = self.verdict(patch).state
+        if state in (State.DRIFTED, State.OVERWRITTEN):
+            return patch.guards is Guards.CORRECTNESS or self.settings.asks_for(patch)
+        return state is State.UNVERIFIED and patch.guards is Guards.CORRECTNESS
 
     def undo(self, name: str) -> None:
         with self._mutex:
@@ -102,14 +114,13 @@ class Overlay:
             except Exception as error:
                 # Other models must still start. The launch check stops those that need it.
                 reason = f"applying it to {edit.target} failed: {error!r}"
+                self._has_failed = True
                 self._withdraw(patch, Verdict(State.DRIFTED, reason))
 
     def _static_verdict(self, patch: Patch) -> Verdict:
         if patch not in self._verdicts:
             why_off = self.settings.why_off(patch)
-            verdict = (
-                Verdict(State.OFF, why_off) if why_off else match(patch, self.upstream, self._lock)
-            )
+            verdict = Verdict(State.OFF, why_off) if why_off else self._match(patch)
             if verdict.state is State.PENDING and not self.settings.switched_on:
                 verdict = Verdict(State.OFF, f"{verdict.reason}; {SWITCH} is not 1")
             for base in (each for each in self.patches if each.name in patch.builds_on):
@@ -117,6 +128,15 @@ class Overlay:
                     verdict = Verdict(State.OFF, f"it builds on {base.name}, which is not applied")
             self._verdicts[patch] = verdict
         return self._verdicts[patch]
+
+    def _match(self, patch: Patch) -> Verdict:
+        try:
+            verdict = match(patch, self.upstream, self._lock)
+        except Exception as error:
+            return Verdict(State.DRIFTED, f"checking its targets failed: {error!r}")
+        if verdict.state is State.PENDING and patch.needs_wrapt and (cause := why_wrapt_fails()):
+            return Verdict(State.DRIFTED, cause)
+        return verdict
 
     def fits(self, patch: Patch) -> bool:
         return self._static_verdict(patch).state is State.PENDING

@@ -2,22 +2,32 @@
 
 import os
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 
-from dsv4_patch.overlay.discovery import discover, lock_path
+from dsv4_patch.overlay.discovery import discover_or_stand_in, lock_path
 from dsv4_patch.overlay.launch import Refusal, check_the_checker
 from dsv4_patch.overlay.lock import read_lock
 from dsv4_patch.overlay.overlay import Overlay
-from dsv4_patch.overlay.settings import Settings, SettingsError
+from dsv4_patch.overlay.settings import SWITCH, Settings, SettingsError
 from dsv4_patch.overlay.source import Upstream
+
+
+class BrokenInstall(Exception):
+    """So much of the overlay is missing that no patch can be judged."""
 
 
 def load_overlay(
     environment: Mapping[str, str] = os.environ, upstream: Upstream | None = None
 ) -> Overlay:
-    patches = discover()
+    try:
+        lock = read_lock(lock_path())
+        patches = discover_or_stand_in(lock)
+    except Exception as error:
+        raise BrokenInstall(
+            f"the overlay cannot be loaded: {error!r}. Install dsv4-patch again, or unset {SWITCH}"
+        ) from error
     settings = Settings.read(environment, patches)
-    return Overlay(patches, settings, upstream or Upstream.installed(), read_lock(lock_path()))
+    return Overlay(patches, settings, upstream or Upstream.installed(), lock)
 
 
 @cache
@@ -25,7 +35,8 @@ def current_overlay() -> Overlay:
     """A failure is not cached, so a second import of vllm fails like the first."""
     try:
         overlay = load_overlay()
-    except SettingsError as error:
+    except (BrokenInstall, SettingsError) as error:
         raise Refusal(str(error)) from None
     check_the_checker(overlay)
+    overlay.after_failure = partial(check_the_checker, overlay)
     return overlay

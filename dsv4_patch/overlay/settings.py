@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dsv4_patch.overlay.declaration import Guards, Patch
+from dsv4_patch.overlay.declaration import Patch
 
 SWITCH = "VLLM_ASCEND_APPLY_DSV4_PATCH"
 ENABLE = "VLLM_ASCEND_DSV4_ENABLE"
@@ -41,10 +41,6 @@ class Settings:
 
     def asks_for(self, patch: Patch) -> bool:
         return not patch.names.isdisjoint(self.enabled)
-
-    def is_vital(self, patch: Patch) -> bool:
-        """Whether a server that it affects must stop if it cannot be applied."""
-        return patch.guards is Guards.CORRECTNESS or self.asks_for(patch)
 
     def why_off(self, patch: Patch) -> str | None:
         if not patch.names.isdisjoint(self.skipped):

@@ -118,6 +118,7 @@ def _report(patches: Sequence[Patch], release: Release) -> int:
             print(f"{patch.name}:\n{diff}\n")
     if unverified := [name for name, verdict, _ in rows if verdict == State.UNVERIFIED.value]:
         print(f"Unverified, so they stay off there: {', '.join(unverified)}")
+        print("Any of those that guards correctness stops the servers that need it.")
     names = ", ".join(patch.name for patch in drifted)
     print(f"Drifted: {names}\n" if drifted else "Compatible\n")
     return bool(drifted)
