@@ -13,6 +13,7 @@ CONNECTOR = {
     "kv_connector_module_path": "dsv4_twin.soak.connector",
     "kv_role": "kv_producer",
 }
+DECODE_NODE = CONNECTOR | {"kv_connector": "LoadingConnector", "kv_role": "kv_consumer"}
 WITH_PREFIX_CACHE = (BASE_IMAGE, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
 # Of the traffic `agents`: its system prompt once, each turn's new tokens, and the last token of
 # each reply but a chat's last, which was sampled and never computed.

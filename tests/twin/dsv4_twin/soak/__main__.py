@@ -8,6 +8,7 @@ import traceback
 from collections import defaultdict
 from dataclasses import asdict
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -50,6 +51,9 @@ def soak(scenario, report):
             replies[output.request_id] += output.new_token_ids
             if output.finished:
                 _end(output.request_id, open_asks, replies, report)
+        if scenario.forced_resets and rng.random() < scenario.forced_resets:
+            assert engine.reset_prefix_cache(reset_running_requests=True)
+            report.forced_resets += 1
         if report.steps - last_heard > _SILENT_STEPS:
             report.faults["hang"] = f"{len(open_asks)}, such as {engine.state_of(min(open_asks))}"
             return
@@ -82,6 +86,8 @@ if __name__ == "__main__":
     # vllm logs to standard output.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    # The scheduler's side of a Mooncake connector imports the transfer engine, and never calls it.
+    sys.modules["mooncake.engine"] = SimpleNamespace(TransferEngine=object)
     from dsv4_twin.soak.engine import Engine
     from dsv4_twin.soak.worker import LedgerWorker
 

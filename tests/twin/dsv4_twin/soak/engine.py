@@ -55,13 +55,20 @@ class Engine:
             self._refuse_now_and_then(scenario.refusals, np.random.default_rng(scenario.seed))
 
     def send(self, name, ask):
-        reply = len(ask.tokens) - ask.prompt_length
+        prompt, reply = np.split(ask.tokens, [ask.prompt_length])
+        sampling, transfer = {"max_tokens": len(reply), "temperature": 0, "ignore_eos": True}, None
+        if ask.half == "prefill":
+            prompt, transfer = ask.tokens, {"do_remote_decode": True}
+        elif ask.half == "decode":
+            # On 0.13.0rc3 the prefill node samples the first token.
+            transfer = {"do_remote_prefill": True, "new_token_id": int(reply[0])}
+        extra = transfer and {"kv_transfer_params": transfer}
         fields = EngineCoreRequest.__struct_fields__
         required = fields[: len(fields) - len(EngineCoreRequest.__struct_defaults__)]
         given = dict.fromkeys(required) | {
             "request_id": name,
-            "prompt_token_ids": ask.tokens[: ask.prompt_length].tolist(),
-            "sampling_params": SamplingParams(max_tokens=reply, temperature=0, ignore_eos=True),
+            "prompt_token_ids": prompt.tolist(),
+            "sampling_params": SamplingParams(**sampling, extra_args=extra),
             "arrival_time": float(name),
             "priority": ask.priority,
             "cache_salt": str(ask.salt) if ask.salt else None,
@@ -104,8 +111,8 @@ class Engine:
         }
         return {name: count for name, count in found.items() if count}
 
-    def reset_prefix_cache(self):
-        return self._core.reset_prefix_cache()
+    def reset_prefix_cache(self, reset_running_requests=False):
+        return self._core.reset_prefix_cache(reset_running_requests)
 
     def _free_blocks(self):
         return [pool.get_num_free_blocks() for pool in self._pools]

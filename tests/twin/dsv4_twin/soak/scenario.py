@@ -16,6 +16,8 @@ class Scenario:
     clients: int = 24
     # The chance that a running request is refused a block, and so that one is preempted.
     refusals: float = 0
+    # The chance that a step is followed by a prefix-cache reset that preempts every request.
+    forced_resets: float = 0
     # Patches to take back first.
     without: list[str] = field(default_factory=list)
     # Off when timing, as the ledger would push the scheduler's data out of the CPU's caches.
@@ -27,6 +29,9 @@ class Report:
     finished: int = 0
     aborted: int = 0
     preempted: int = 0
+    forced_resets: int = 0
+    # Requests whose prompt's KV came from a prefill node.
+    loaded: int = 0
     steps: int = 0
     overlapped_steps: int = 0
     drafted: int = 0
@@ -44,5 +49,6 @@ class Report:
     # In the order of the groups, less the null block.
     pool_blocks: list[int] = field(default_factory=list)
     resets_when_idle: bool = False
-    # The first of each kind: wrong row, freed block, shared write, wrong reply, hang, crash, leak.
+    # The first of each kind: wrong row, freed block, shared write, past the limit, wrong reply,
+    # hang, crash, leak.
     faults: dict[str, str] = field(default_factory=dict)

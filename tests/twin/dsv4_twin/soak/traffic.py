@@ -26,6 +26,8 @@ class Ask:
     salt: int = 0
     # The prefix cache is reset before it is sent.
     resets: bool = False
+    # `prefill` or `decode`, if a proxy sends it to that half of a disaggregated pair.
+    half: str | None = None
 
 
 def _text(rng, length):
@@ -46,6 +48,31 @@ def to_the_limit(rng, limit, count):
     for _ in range(count):
         room = int(rng.integers(1, 40))
         yield _ask(rng, [], limit - room, room)
+
+
+def decodes_near_the_limit(rng, limit, rooms):
+    """For a decode node and two clients. Each joins a long reply, and at last an idle engine."""
+    yield _ask(rng, [], limit - 200, 200, half="decode")
+    for waits in (False, True):
+        for room in rooms:
+            yield _ask(rng, [], limit - room, room, half="decode", waits=waits)
+
+
+def retry_beside_a_decode(rng, limit, room):
+    """For two clients."""
+    prompt = _ask(rng, [], limit - room, room)
+    yield from (prompt, _ask(rng, [], 10, 300, waits=True), _ask(rng, [], 10, 5), prompt)
+
+
+def short_decodes(rng, limit):
+    for reply in range(1, 6):
+        yield _ask(rng, [], 200, reply, half="decode")
+
+
+def repeated_prefills(rng, limit, lengths):
+    """For a prefill node, which is sent the reply's one token too, and drops it."""
+    for length in lengths:
+        yield from [_ask(rng, [], length - 1, 1, half="prefill", waits=True)] * 2
 
 
 def two_conversations(rng, limit):

@@ -1,10 +1,11 @@
 """vllm-ascend's worker builds the model and reports its caches. From there on it keeps a ledger."""
 
 import re
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field
 
 import numpy as np
-from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds, KVConnectorOutput
 from vllm_ascend.worker.worker import NPUWorker
 
 from dsv4_patch.cache.copies import BlockCopy, copies_for
@@ -55,6 +56,7 @@ class LedgerWorker(NPUWorker):
             self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
             longest_decode = self.model_runner.decode_threshold
             self._rings = Rings(self.scheduler_config.max_num_seqs, longest_decode)
+        self._loaded = set()
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
@@ -85,8 +87,9 @@ class LedgerWorker(NPUWorker):
         for name in step.finished_req_ids:
             self._sequences.pop(name, None)
         self._make_copies(step)
+        self._transfers = self._transfer(step.kv_connector_metadata)
         if not step.total_num_scheduled_tokens:
-            return EMPTY_MODEL_RUNNER_OUTPUT
+            return self._with_transfers(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
         self._sampled, spans = {}, []
         for name, computed in self._update(step):
             drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
@@ -98,6 +101,19 @@ class LedgerWorker(NPUWorker):
             for span in spans:
                 self._read(*span)
         return None
+
+    def _transfer(self, metadata):
+        """Each transfer ends in the step that starts it."""
+        loads, sends = (set(getattr(metadata, each, ())) for each in ("names", "requests_to_send"))
+        self._loaded |= loads
+        self.report.loaded += len(loads)
+        if loads or sends:
+            return KVConnectorOutput(finished_recving=loads, finished_sending=sends)
+        return None
+
+    def _with_transfers(self, output):
+        output.kv_connector_output = self._transfers
+        return output
 
     def _make_copies(self, step):
         for source, destination in getattr(step, "kv_cache_block_copies", None) or ():
@@ -121,7 +137,11 @@ class LedgerWorker(NPUWorker):
             sequence = _Sequence(ask.tokens, ask.prompt_length, known, ring, ask.salt)
             self._sequences[new.req_id] = sequence
             sequence.take_blocks(new.block_ids, replaces=True)
-            self.report.hit_tokens += new.num_computed_tokens
+            if new.req_id in self._loaded:
+                self._loaded.remove(new.req_id)
+                self._write(new.req_id, sequence, sequence.stamps, 0, new.num_computed_tokens)
+            else:
+                self.report.hit_tokens += new.num_computed_tokens
             yield new.req_id, new.num_computed_tokens
         cached = step.scheduled_cached_reqs
         for index, name in enumerate(cached.req_ids):
@@ -137,6 +157,9 @@ class LedgerWorker(NPUWorker):
         # The async scheduler counts drafts as accepted, and the runner puts that right.
         start = min(computed, sequence.known - 1)
         right = min(start + count - drafts, len(sequence.tokens))
+        # The runner has room for max_model_len tokens, the sampled one among them.
+        if start + count + (not drafts) > self.model_config.max_model_len:
+            self.report.faults.setdefault("past the limit", f"request {name}: {start} + {count}")
         self._sampled[name] = []
         if right >= sequence.known:
             most = min(drafts, max(0, len(sequence.tokens) - right - 1))
@@ -184,7 +207,7 @@ class LedgerWorker(NPUWorker):
         self.report.faults.setdefault(kind, f"request {name}: {cache}, row {row}")
 
     def sample_tokens(self, grammar_output):
-        return runner_output(self._sampled)
+        return self._with_transfers(runner_output(self._sampled))
 
     def take_draft_token_ids(self):
         """Which are right is decided when they are verified."""
