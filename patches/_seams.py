@@ -8,6 +8,8 @@ from dsv4_patch.overlay import Patch
 MODEL = "vllm_ascend.models.deepseek_v4"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"
+ENGINE_CORE = "vllm.v1.engine.core:EngineCore"
+SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
 CREATE_ENGINE_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_engine_config"
 
@@ -17,7 +19,7 @@ def after_the_engine_starts(patch: Patch) -> Callable[[Callable[[Any], None]], N
 
     def declare(adjust: Callable[[Any], None]) -> None:
         @patch.wraps_actor_method(
-            "vllm.v1.engine.core:EngineCore.__init__",
+            f"{ENGINE_CORE}.__init__",
             after="vllm_ascend.patch.platform.patch_profiling_chunk",
         )
         def start(init: Callable[..., None], core: Any, *args: Any, **kwargs: Any) -> None:

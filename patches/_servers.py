@@ -11,6 +11,10 @@ def runs_v4(config: Any) -> bool:
     return names_v4(config.model_config.architectures)
 
 
+def drafts_for_v4(config: Any) -> bool:
+    return runs_v4(config) and config.speculative_config is not None
+
+
 def drafts_with_mtp(config: Any) -> bool:
     return runs_v4(config) and getattr(config.speculative_config, "method", None) == "mtp"
 

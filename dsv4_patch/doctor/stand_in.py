@@ -24,7 +24,7 @@ def vllm_config_of(server: Server) -> SimpleNamespace:
             tokenizer_mode=text("--tokenizer-mode"),
         ),
         structured_outputs_config=SimpleNamespace(reasoning_parser=text("--reasoning-parser")),
-        speculative_config=SimpleNamespace(method=method),
+        speculative_config=SimpleNamespace(method=method) if text(DRAFTS) else None,
         cache_config=SimpleNamespace(enable_prefix_caching=is_caching),
         parallel_config=SimpleNamespace(
             data_parallel_size=size("data"), pipeline_parallel_size=size("pipeline")

@@ -1,0 +1,126 @@
+"""The real schedulers of a prefill node and of a decode node, checked row by row."""
+
+import json
+
+import pytest
+
+from devkit.server import dspark, mtp
+from devkit.soak_plan import ASYNC, DECODE_NODE, SIZES, synchronous, usual_drafts
+
+pytestmark = pytest.mark.releases(">=0.13.0rc3")
+
+SCHEDULERS = {
+    "default": (),
+    "recompute": ("--additional-config", '{"recompute_scheduler_enable": true}'),
+    "balance": ("--additional-config", '{"enable_balance_scheduling": true}'),
+    "dyntra": ("--scheduler-cls", "vllm_ascend.core.dyntra_lb_scheduler.AsyncDyntraLBScheduler"),
+}
+ONE_RANK = {"dp_size": 1, "tp_size": 1}
+MOONCAKE = {
+    "kv_connector": "MooncakeHybridConnector",
+    "kv_role": "kv_producer",
+    "kv_connector_extra_config": {"prefill": ONE_RANK, "decode": ONE_RANK},
+}
+SEVERAL = MOONCAKE | {
+    "kv_connector": "MultiConnector",
+    "kv_connector_extra_config": {"connectors": [MOONCAKE]},
+}
+
+
+def node(connector):
+    # Before 0.21.0rc1, a connector turns the hybrid manager off unless the line says otherwise.
+    hybrid = ("--no-disable-hybrid-kv-cache-manager",)
+    return (*SIZES, *hybrid, "--kv-transfer-config", json.dumps(connector))
+
+
+def near_the_limit(stack, soak, flags, rooms=range(1, 9), without=()):
+    drafts = usual_drafts(stack.name) if stack.since(25) else mtp(2)
+    report = soak.run(
+        (*node(DECODE_NODE), "--max-model-len", "1024", *drafts, *flags),
+        "decodes_near_the_limit",
+        arguments={"rooms": list(rooms)},
+        clients=2,
+        without=without,
+    )
+    assert report.loaded > 0, report.faults
+    return report.faults
+
+
+def prefilled_twice(soak, connector, without=()):
+    arguments = {"lengths": [16_385, 16_386]}
+    return soak.run(
+        node(connector), "repeated_prefills", arguments=arguments, kv_gib=60, without=without
+    )
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        "default",
+        pytest.param("recompute", marks=pytest.mark.releases(">=0.20.2rc1")),
+        pytest.param("dyntra", marks=pytest.mark.releases(">=0.27.1rc1")),
+    ],
+)
+def test_a_decode_node_serves_prompts_that_end_near_the_limit(stack, soak, scheduler):
+    assert near_the_limit(stack, soak, (*ASYNC, *SCHEDULERS[scheduler])) == {}
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize("scheduler", ["default", "recompute"])
+def test_a_synchronous_one_too(stack, soak, scheduler):
+    flags = (*synchronous(stack.name), *SCHEDULERS[scheduler])
+    assert near_the_limit(stack, soak, flags) == {}
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "room", "fault"),
+    [
+        pytest.param("recompute", 2, "crash", marks=pytest.mark.releases(">=0.20.2rc1,<0.23.0rc1")),
+        pytest.param("default", 5, "crash", marks=pytest.mark.releases(">=0.25.1rc1,<0.29.0rc1")),
+        pytest.param("recompute", 4, "hang", marks=pytest.mark.releases("==0.26.0rc1")),
+        pytest.param("dyntra", 4, "hang", marks=pytest.mark.releases(">=0.29.0rc1")),
+    ],
+)
+def test_without_its_patch_padding_stops_the_engine(stack, soak, scheduler, room, fault):
+    flags = (*ASYNC, *SCHEDULERS[scheduler])
+    # The first is admitted together with the long reply, and so may go unpadded.
+    assert list(near_the_limit(stack, soak, flags, [room] * 2, ["padding-limit"])) == [fault]
+
+
+@pytest.mark.releases("==0.13.0rc3")
+@pytest.mark.parametrize("room", [1, 2])
+def test_without_its_patch_the_first_step_runs_past_the_limit(stack, soak, room):
+    assert "past the limit" in near_the_limit(stack, soak, ASYNC, [room], ["context-limit-hang"])
+
+
+@pytest.mark.weekly
+@pytest.mark.releases("==0.26.0rc1")
+@pytest.mark.parametrize("scheduler", ["default", "balance"])
+def test_a_prefix_hit_may_leave_one_token_near_the_limit(soak, scheduler):
+    sizes = (*SIZES, "--block-size", "32", "--max-model-len", "4102")
+    launch = ((*sizes, *ASYNC, *dspark(5), *SCHEDULERS[scheduler]), "retry_beside_a_decode")
+    scenario = {"arguments": {"room": 5}, "clients": 2, "kv_gib": 20}
+    report = soak.run(*launch, **scenario)
+    assert (report.faults, report.hit_tokens) == ({}, 4096)
+    assert list(soak.run(*launch, **scenario, without=["padding-limit"]).faults) == ["crash"]
+
+
+@pytest.mark.releases("==0.13.0rc3")
+@pytest.mark.parametrize("flags", [(), (*ASYNC, *mtp(1))], ids=["sync", "async mtp"])
+def test_a_decode_node_gives_short_replies_whole(soak, flags):
+    launch = ((*node(DECODE_NODE), *flags), "short_decodes")
+    assert soak.run(*launch).faults == {}
+    assert "wrong reply" in soak.run(*launch, without=["first-token"]).faults
+
+
+@pytest.mark.releases(">=0.20.2rc1")
+@pytest.mark.parametrize(
+    "connector", [MOONCAKE, pytest.param(SEVERAL, marks=pytest.mark.weekly)], ids=["one", "several"]
+)
+def test_a_prefill_node_serves_a_prompt_again(stack, soak, connector):
+    report = prefilled_twice(soak, connector)
+    # The longer prompt still has a token to compute after its hit.
+    assert (report.faults, report.finished, report.hit_tokens) == ({}, 4, 16_384)
+    if not stack.since(30):
+        stock = prefilled_twice(soak, connector, ["repeated-prefill"])
+        assert "assert num_new_tokens > 0" in stock.faults["crash"]
