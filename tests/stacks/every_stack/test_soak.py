@@ -67,3 +67,28 @@ def test_the_least_memory_that_starts_holds_the_longest_request(stack, soak):
     assert in_the_least_memory().faults == {}
     if not stack.since(31):
         assert list(in_the_least_memory("longest-request").faults) == ["hang"]
+
+
+def with_forced_resets(soak, flags, **scenario):
+    """They come in mid-prefill and in decode."""
+    chats = {"count": 30, "prompt": 700, "reply": 20}
+    flags = (*SIZES, "--max-num-batched-tokens", "512", *flags)
+    scenario |= {"arguments": chats, "clients": 4, "forced_resets": 0.08, "kv_gib": 20}
+    report = soak.run(flags, "alike", **scenario)
+    assert report.forced_resets > 0
+    return report.faults
+
+
+def test_a_reset_of_running_requests_changes_no_reply(stack, soak):
+    assert with_forced_resets(soak, (*ASYNC, *mtp(2))) == {}
+    if not stack.since(26):
+        assert with_forced_resets(soak, (*ASYNC, *mtp(2)), without=["forced-reset"])
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize("server", soak_plan(BASE_IMAGE))
+def test_nor_under_random_traffic(stack, soak, server):
+    plan = soak_plan(stack.name)[server]
+    report = soak.run(traffic="mixed", arguments={"count": 100}, forced_resets=0.01, **plan)
+    assert report.faults == {}
+    assert report.forced_resets > 0
