@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.checkpoint import NO_DRAFTS, drafter_of
+from dsv4_patch.checkpoint import NO_DRAFTS, drafter_of, missing_copies
 
 # No other release with a V4 model has this module.
 BASE_IMAGE_ONLY = "vllm_ascend.core.kv_state_scheduler"
@@ -25,7 +25,6 @@ _FLASH_RATIOS = [0, 0, *[4, 128] * 20, 4]
 _FEWEST_LAYERS = 4
 _FIXED_BY_KERNELS = {"index_topk": 512, "sliding_window": 128}
 _FLOAT_FORMAT = re.compile(r'(?i:fp[48]|e4m3|e2m1)|"type": "float"')
-_MTP_OWN_COPIES = ("mtp.0.head.weight", "mtp.0.emb.tok_emb.weight")
 
 BROKEN_WHEEL = (
     "this is the PyPI wheel of vllm-ascend 0.13.0rc3, which lacks vllm_ascend/transformers_utils "
@@ -67,8 +66,7 @@ def obstacles(config: Mapping[str, Any]) -> Iterator[str]:
 
 
 def missing_mtp_copies(tensors: Collection[str]) -> Iterator[str]:
-    missing = [name for name in _MTP_OWN_COPIES if name not in tensors]
-    if missing and tensors and drafter_of({}, tensors) == "mtp":
+    if (missing := missing_copies(tensors)) and drafter_of({}, tensors) == "mtp":
         yield (
             f"this release's MTP needs {' and '.join(missing)}, which ModelSlim conversions "
             f"have: add copies of the target's, or {NO_DRAFTS}"

@@ -1,5 +1,6 @@
 """What a V4 checkpoint's config and tensor names say, on any release."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,10 @@ DEFAULTS = {"swiglu_limit": 10.0, "compress_rope_theta": 160000}
 V4_ARCHITECTURE = "DeepseekV4ForCausalLM"
 DSPARK_MODEL = "vllm_ascend.models.deepseek_v4.dspark | vllm_ascend.models.deepseek_v4_dspark"
 NO_DRAFTS = "remove --speculative-config"
+DESCRIPTION = "quant_model_description.json"
+ROTATION_FILE = "optional/quarot.safetensors"
+# For each of the target's tensors that a drafter shares, the name of its copy in a conversion.
+MTP_COPIES = {"head.weight": "mtp.0.head.weight", "embed.weight": "mtp.0.emb.tok_emb.weight"}
 
 
 def names_v4(architectures: Sequence[str] | None) -> bool:
@@ -35,6 +40,37 @@ def drafter_obstacles(
         yield f"its drafter is DSpark, and it has no MTP head: {NO_DRAFTS}, or {use_dspark}"
     elif method == "dspark" and not has_dspark:
         yield f"this release has no DSpark: {NO_DRAFTS}, or {use_dspark}"
+
+
+def dspark_copies(stages: int) -> dict[str, str]:
+    """As MTP_COPIES."""
+    return {"head.weight": f"mtp.{stages - 1}.head.weight", "embed.weight": "mtp.0.embed.weight"}
+
+
+def missing_copies(tensors: Collection[str]) -> list[str]:
+    """Of the embedding and head, for the checkpoint's drafter. None if no tensor is known."""
+    if not tensors or not (drafter := drafter_of({}, tensors)):
+        return []
+    copies = MTP_COPIES
+    if drafter == "dspark":
+        stages = (re.match(r"mtp\.(\d+)\.", name) for name in tensors)
+        copies = dspark_copies(1 + max((int(each[1]) for each in stages if each), default=0))
+    return [name for name in copies.values() if name not in tensors]
+
+
+def rotation_obstacles(folder: Path, tensors: Collection[str]) -> Iterator[str]:
+    """QuaRot folds the target's last norm into its head, so no drafter can share that head."""
+    if (missing := missing_copies(tensors)) and _is_rotated(folder):
+        yield (
+            f"it was rotated by QuaRot, so the target's tensors cannot stand in for the missing "
+            f"{' and '.join(missing)}: use a conversion that has them, or {NO_DRAFTS}"
+        )
+
+
+def _is_rotated(folder: Path) -> bool:
+    description = folder / DESCRIPTION
+    is_declared = description.is_file() and b'"global_rotation"' in description.read_bytes()
+    return is_declared or (folder / ROTATION_FILE).exists()
 
 
 def own_drafter(method: object, draft_model: object, model: str, has_dspark: bool) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dsv4_patch.doctor.finding import Finding, error, warning
 from dsv4_patch.doctor.server import GRAPH_MODE, PLATFORM, RUNNER, Server
+from dsv4_patch.draft_blocks import block_obstacles
 from dsv4_patch.overlay.settings import ENABLE, SWITCH
 
 _LOADER = "vllm.model_executor.model_loader.default_loader"
@@ -130,6 +131,12 @@ def block_size(server: Server) -> Iterator[Finding]:
         yield warning(cause, f"use {sizes}")
 
 
+def draft_block_size(server: Server) -> Iterator[Finding]:
+    if str(server.draft_method).endswith("mtp"):
+        for obstacle in block_obstacles(server.source.upstream, server.drafts, server.block_size):
+            yield error(*obstacle.split(": "), absent=True)
+
+
 def retention_interval(server: Server) -> Iterator[Finding]:
     flag, variable = _RETENTION
     setting = flag if flag in server.source.flags else variable
@@ -185,5 +192,5 @@ FOR_ANY_MODEL = (
 )
 FOR_V4 = (
     *(flashcomm_needs_expert_parallel, context_parallel_attention, switch_of_the_release),
-    *(block_size, retention_interval, base_image_limits, prefix_cache),
+    *(block_size, draft_block_size, retention_interval, base_image_limits, prefix_cache),
 )

@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsv4_patch.checkpoint import names_v4
+from dsv4_patch.checkpoint import DESCRIPTION, names_v4
 from dsv4_patch.doctor.finding import Finding, error
 from dsv4_patch.shards import BadShard, read_header
 
-DESCRIPTION = "quant_model_description.json"
 _NUMBERED = re.compile(r"(.*-)(\d{1,5})(-of-(\d{1,5})\.safetensors)")
 _EXPERT = re.compile(r"layers\.\d+\.\w+\.experts\.\d+\.\w+\.weight$")
 _DOWNLOAD = "download it again"

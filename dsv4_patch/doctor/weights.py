@@ -7,15 +7,22 @@ from typing import Any
 
 from dsv4_patch.base_image import missing_mtp_copies, obstacles
 from dsv4_patch.chat.revision import REFERENCE_ENCODER, REVISION_VARIABLE, detect_revision
-from dsv4_patch.checkpoint import DSPARK_MODEL, drafter_obstacles, drafter_of, own_drafter
+from dsv4_patch.checkpoint import (
+    DESCRIPTION,
+    DSPARK_MODEL,
+    ROTATION_FILE,
+    drafter_obstacles,
+    drafter_of,
+    own_drafter,
+    rotation_obstacles,
+)
 from dsv4_patch.doctor.finding import Finding, error, note, warning
-from dsv4_patch.doctor.folder import ALL_FP8, DESCRIPTION, NVFP4, Folder, some
+from dsv4_patch.doctor.folder import ALL_FP8, NVFP4, Folder, some
 from dsv4_patch.doctor.server import DRAFTS, Server
 from dsv4_patch.shards import BadShard, read_header
 
 _FLOATS = ("F32", "BF16", "F16")
 _CONVERT = "use a ModelSlim W8A8 or W4A8 conversion, with --quantization ascend"
-_ROTATION_FILE = "optional/quarot.safetensors"
 _PLATFORM = "vllm_ascend.platform"
 _FP8_CONFIG = "vllm_ascend.quantization.configs.fp8_config"
 
@@ -121,10 +128,10 @@ def rotation(server: Server, folder: Folder) -> Iterator[Finding]:
         except BadShard as problem:
             cause = f"the QuaRot file {declared} {problem}"
             yield warning(f"{cause}; only a drafter from elsewhere needs it", "download it again")
-    elif folder.description and (folder.path / _ROTATION_FILE).exists():
+    elif folder.description and (folder.path / ROTATION_FILE).exists():
         is_refused = server.source.says("_has_global_rotation_tensor", "vllm_ascend.utils")
         yield (error if is_refused and server.draft_method == "dspark" else warning)(
-            f"{DESCRIPTION} does not declare the QuaRot file {_ROTATION_FILE} for DSpark",
+            f"{DESCRIPTION} does not declare the QuaRot file {ROTATION_FILE} for DSpark",
             "name it at optional.quarot.rotation_map.global_rotation, or get a later revision",
         )
 
@@ -147,7 +154,10 @@ def drafter_flag(server: Server, folder: Folder) -> Iterator[Finding]:
     if not method:
         return
     found = list(drafter_obstacles(method, server.config, folder.names, has_dspark))
-    found += missing_mtp_copies(folder.names) if server.is_base_image else ()
+    if server.is_base_image:
+        found += missing_mtp_copies(folder.names)
+    elif not found:
+        found += rotation_obstacles(folder.path, folder.names)
     yield from (
         _as_error(f"this checkpoint cannot draft with {method}, as {each}") for each in found
     )

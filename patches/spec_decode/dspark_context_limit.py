@@ -40,7 +40,7 @@ def give_them_no_slot(set_inputs: Callable[..., Any], proposer: Any, **given: An
         return set_inputs(proposer, **given)
     tables, specs = proposer._per_group_block_tables, proposer.draft_attn_groups
     columns = ceil(width / min(group.kv_cache_spec.block_size for group in specs))
-    # Block -1 gives negative slots, which the scatter skips.
+    # Block -1 gives negative slots.
     proposer._per_group_block_tables = {
         group: pad(table, (0, columns), value=-1) for group, table in tables.items()
     }
@@ -50,6 +50,9 @@ def give_them_no_slot(set_inputs: Callable[..., Any], proposer: Any, **given: An
         proposer._per_group_block_tables = tables
     buffers = proposer._per_group_block_table_buffers
     buffers.update({group: tables[group] for group in buffers})
+    for slots in proposer._per_group_query_slot_mapping_buffers.values():
+        # Every card's scatter skips -1. The Ascend 950's would write to any other negative slot.
+        slots.clamp_(min=-1)
     # At the model's own limit the rope tables end too.
     proposer.positions.clamp_(max=limit - 1)
     return inputs

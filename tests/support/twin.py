@@ -13,7 +13,7 @@ CLEARLY_WRONG = 1e-3
 
 SIZES = ("--max-model-len", "9000", "--max-num-seqs", "4", "--max-num-batched-tokens", "1024")
 EAGER = (*SIZES, "--enforce-eager")
-# After the base image. With one rank in the engine's own process, 0.26.0rc1 cannot start.
+# After the base image. With one rank in the engine's own process, stock 0.26.0rc1 cannot start.
 PAGED = (*EAGER, "--max-num-batched-tokens", "256", "--distributed-executor-backend", "mp")
 # Decoding from these crosses 128, 256, 384 and 768. The last chunk of 303 ends one short of a
 # group of 4, which a draft would complete.

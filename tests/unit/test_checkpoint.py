@@ -4,10 +4,17 @@ import struct
 import pytest
 
 from dsv4_patch.base_image import missing_mtp_copies, obstacles
-from dsv4_patch.checkpoint import drafter_obstacles, tensor_names
+from dsv4_patch.checkpoint import (
+    DESCRIPTION,
+    ROTATION_FILE,
+    drafter_obstacles,
+    rotation_obstacles,
+    tensor_names,
+)
 
 FLASH = {"num_hidden_layers": 43, "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0]}
 MTP = {"mtp.0.e_proj.weight", "mtp.0.head.weight", "mtp.0.emb.tok_emb.weight"}
+MARKOV = "mtp.2.markov_head.markov_w1.weight"
 DSPARK = {"dspark_block_size": 5}
 
 
@@ -83,6 +90,26 @@ def test_tensor_names_tell_the_drafter_before_the_config_does(config, tensors, c
 def test_the_cure_names_the_release_or_the_method(method, tensors, has_dspark, cure):
     found = drafter_obstacles(method, {}, tensors, has_dspark)
     assert [each.endswith(cure) for each in found] == [True] * bool(cure)
+
+
+@pytest.mark.parametrize("evidence", [DESCRIPTION, ROTATION_FILE, None])
+@pytest.mark.parametrize(
+    ("tensors", "missing"),
+    [
+        (MTP, None),
+        (set(), None),
+        (MTP - {"mtp.0.head.weight"}, "missing mtp.0.head.weight:"),
+        ({MARKOV, "mtp.0.embed.weight", "mtp.2.head.weight"}, None),
+        ({MARKOV, "mtp.0.head.weight"}, "missing mtp.2.head.weight and mtp.0.embed.weight:"),
+    ],
+)
+def test_only_a_rotated_checkpoint_needs_copies(tmp_path, evidence, tensors, missing):
+    (tmp_path / "optional").mkdir()
+    (tmp_path / DESCRIPTION).write_text('{"optional": {}}')
+    if evidence:
+        (tmp_path / evidence).write_text('{"rotation_map": {"global_rotation": "a file"}}')
+    found = rotation_obstacles(tmp_path, tensors)
+    assert [missing in each for each in found] == [True] * bool(evidence and missing)
 
 
 def test_names_come_from_every_shard_or_from_none(tmp_path):

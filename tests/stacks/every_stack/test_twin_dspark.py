@@ -27,6 +27,8 @@ def test_dspark_is_lossless_up_to_the_context_limit(twin, oracle, no_speculation
         run = server.generate(PROMPTS, 20)
         # The second's row follows the first's in the table, and its first block is in its window.
         at_the_limit = server.generate(random_prompts(372, 20), 12)
+        server.complete(random_prompts(380), 1)
+        lowest_slot = int(server.probe("lowest_draft_slot")[0])
         server.probe("undo", "dspark-context-limit")
         stock = server.generate(random_prompts(372, 20), 12)
     assert 0 < run.accepted < run.drafted
@@ -36,6 +38,8 @@ def test_dspark_is_lossless_up_to_the_context_limit(twin, oracle, no_speculation
     assert error.worst < TOLERANCE
     assert error.rows > 20 * drafts
 
+    # The Ascend 950's scatter skips no other negative slot.
+    assert lowest_slot == -1
     assert oracle.logit_error(server.checkpoint, at_the_limit).worst < TOLERANCE
     assert oracle.draft_error(server.checkpoint, at_the_limit.only(1)).worst < TOLERANCE
     assert oracle.draft_error(server.checkpoint, stock.only(1)).worst > CLEARLY_WRONG

@@ -184,12 +184,16 @@ class _Writer(SeededTensors):
         self.random(f"{name}_scale", scales, std=0.1, mean=0.5)
 
 
-def write_checkpoint(folder, config, seed=0, w8a8=False, rotated=False, drafter_first=False):
+def write_checkpoint(
+    folder, config, seed=0, w8a8=False, rotated=False, drafter_first=False, mtp_copies=True
+):
     folder.mkdir(parents=True, exist_ok=True)
     tensors = _Writer(config, seed).model()
     optional = {}
     if rotated:
         tensors, optional = quarot.rotate(tensors, folder, seed)
+    if not mtp_copies:
+        del tensors["mtp.0.emb.tok_emb.weight"], tensors["mtp.0.head.weight"]
     if w8a8:
         tensors, description = as_modelslim(tensors, W8A8)
         description["optional"] = optional
@@ -209,6 +213,7 @@ if __name__ == "__main__":
     parser.add_argument("--quarot", action="store_true")
     parser.add_argument("--dspark", action="store_true", help="in place of the MTP head")
     parser.add_argument("--drafter-first", action="store_true", help="in a shard of its own")
+    parser.add_argument("--no-mtp-copies", action="store_true", help="of the embedding and head")
     parser.add_argument("--short-yarn", action="store_true", help="for quicker starts")
     parser.add_argument("--official-keys-only", action="store_true")
     parser.add_argument("--config", type=json.loads, default={}, help="JSON of keys to change")
@@ -217,5 +222,11 @@ if __name__ == "__main__":
     chosen |= (DSPARK if given.dspark else {}) | (SHORT_YARN if given.short_yarn else {})
     chosen |= given.config
     write_checkpoint(
-        given.folder, chosen, given.seed, given.w8a8, given.quarot, given.drafter_first
+        given.folder,
+        chosen,
+        given.seed,
+        given.w8a8,
+        given.quarot,
+        given.drafter_first,
+        not given.no_mtp_copies,
     )

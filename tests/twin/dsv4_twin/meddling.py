@@ -15,6 +15,12 @@ from dsv4_twin.poison import poison_new_memory
 from dsv4_twin.tensors import stored_in
 
 
+def _the_only(class_name):
+    gc.unfreeze()
+    (found,) = (each for each in gc.get_objects() if type(each).__name__ == class_name)
+    return found
+
+
 class Meddling:
     def set_chunk(self, tokens):
         """With one rank, the scheduler is in this process and reads the same config."""
@@ -22,8 +28,7 @@ class Meddling:
 
     def preempt_at(self, position):
         """Each request is once refused a block there. With one rank, the scheduler is here too."""
-        gc.unfreeze()
-        (manager,) = (each for each in gc.get_objects() if type(each).__name__ == "KVCacheManager")
+        manager = _the_only("KVCacheManager")
         allocate, refused = manager.allocate_slots, set()
 
         def allocate_slots(request, *args, **kwargs):
@@ -33,6 +38,54 @@ class Meddling:
             return allocate(request, *args, **kwargs)
 
         manager.allocate_slots = allocate_slots
+
+    def force_resets_after(self, *steps):
+        """Counted from the next request on. With one rank, the engine is in this process too."""
+        core, done, self._resets = _the_only("EngineCoreProc"), [], 0
+
+        def post_step(model_executed):
+            type(core).post_step(core, model_executed)
+            if model_executed:
+                done.append(True)
+                if str(len(done)) in steps:
+                    assert core.reset_prefix_cache(reset_running_requests=True)
+                    self._resets += 1
+
+        core.post_step = post_step
+
+    def forced_resets(self):
+        return self._resets
+
+    def discard_verify_steps(self, row):
+        """Tells the drafter that this row of a batch of two gave no token."""
+        drafter, row, self._draft_starts = self.model_runner.drafter, int(row), set()
+        methods = type(drafter)
+
+        def prepare(attention, drafts, counts):
+            is_discarded = len(counts) == 2 and drafts.num_draft_tokens[row] > 0
+            counts = counts.index_fill(0, torch.tensor(row), 0) if is_discarded else counts
+            inputs = methods.prepare_inputs_padded(drafter, attention, drafts, counts)
+            if is_discarded and drafter.method != "dspark":
+                self._draft_starts.add(int(inputs[2][row] - attention.query_start_loc[row]) + 1)
+            self._is_discarded = is_discarded
+            return inputs
+
+        def set_inputs(**given):
+            starts = given["cad"].query_start_loc
+            inputs = methods.set_inputs_first_pass(drafter, **given)
+            if vars(self).pop("_is_discarded", False):
+                first = given["target_positions"][starts[row]]
+                own = drafter.positions[row * drafter.num_query_per_req]
+                self._draft_starts.add(int(own - first))
+            return inputs
+
+        drafter.prepare_inputs_padded = prepare
+        if drafter.method == "dspark":
+            drafter.set_inputs_first_pass = set_inputs
+
+    def draft_starts(self):
+        """After each discarded step, how far from its first position the drafts began."""
+        return {"offsets": sorted(self._draft_starts)}
 
     def undo(self, patch):
         """For one that acts at each step, this saves starting another server without it."""

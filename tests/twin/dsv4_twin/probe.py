@@ -13,6 +13,8 @@ from dsv4_twin import ledger
 from dsv4_twin.counting import Counting
 from dsv4_twin.meddling import Meddling
 
+_VOCABULARY_TENSORS = ("embed_tokens.weight", "head.weight")
+
 
 class Recording:
     """By request and position. A position that is computed again replaces its record."""
@@ -49,6 +51,19 @@ class Probe(Meddling):
             "events": dict(ledger.events),
             "attention": ledger.choices["attention shapes"],
         } | {name: dict(counter) for name, counter in counts.items()}
+
+    def drafter_vocabulary(self):
+        """How many of the target's embedding and head the drafter has."""
+        runner = self.model_runner
+        drafter = (getattr(runner, "drafter", None) or runner.speculator).model
+        own = [p for name, p in drafter.named_parameters() if name.endswith(_VOCABULARY_TENSORS)]
+        targets = (runner.model.model.embed_tokens.weight, runner.model.lm_head.weight)
+        return {"same as the target's": sum(any(map(each.equal, own)) for each in targets)}
+
+    def lowest_draft_slot(self):
+        """In DSpark's last step."""
+        slots = self.model_runner.drafter._per_group_query_slot_mapping_buffers.values()
+        return min(int(each.min()) for each in slots)
 
     def count_launches(self):
         """Of each forward pass of the target. Caches and weights are not among its bytes."""

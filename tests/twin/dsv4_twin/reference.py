@@ -52,7 +52,7 @@ class Reference:
         Rows before `first` are left out, which is exact for rows a whole window later.
         """
         positions, streams = torch.arange(first, len(streams))[None], streams[first:]
-        embedded = self._tensors["mtp.0.emb.tok_emb.weight"][next_tokens[first:]]
+        embedded = self._draft.model.embed_tokens.weight[next_tokens[first:]]
         mixed = self._project("e", embedded)[:, None] + self._project("h", streams)
         block = self._draft.model.layers[0]
         with block.register_forward_pre_hook(lambda *_: (mixed[None],)):

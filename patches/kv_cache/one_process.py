@@ -1,0 +1,36 @@
+"""Lets a single rank start in the engine's own process.
+
+The engine lowers the config's block size to that of the smallest KV group. A worker in the same
+process shares that config, and asks each layer for its spec again, with a size that none knows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._seams import RUNNER
+from dsv4_patch.patches._servers import runs_v4
+
+_SPECS = f"{RUNNER}._get_layer_kv_cache_specs"
+
+patch = Patch(
+    "one-process",
+    symptom="on 0.26.0rc1, one rank in the engine's own process stops with a KeyError.",
+    releases={"vllm-ascend": ">=0.20.2rc1,<0.35.0rc1"},
+    upstream="none; before 0.26.0rc1 no layer of V4's is asked again, and this changes nothing",
+    delete_when="no release before 0.35.0rc1 is supported",
+    affects=runs_v4,
+    needed_with=_SPECS,
+)
+
+
+@patch.wraps(_SPECS, pinned=False)
+def ask_with_the_given_size(specs: Callable[..., Any], runner: Any, *args: Any) -> Any:
+    cache = runner.vllm_config.cache_config
+    lowered = cache.block_size
+    if runs_v4(runner.vllm_config):
+        cache.block_size = runner.block_size
+    try:
+        return specs(runner, *args)
+    finally:
+        cache.block_size = lowered
