@@ -8,6 +8,7 @@ from dsv4_patch.overlay import Patch
 MODEL = "vllm_ascend.models.deepseek_v4"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"
+HYBRID_CONNECTOR = "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_hybrid_connector"
 ENGINE_CORE = "vllm.v1.engine.core:EngineCore"
 SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"

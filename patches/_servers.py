@@ -23,6 +23,10 @@ def drafts_with_dspark(config: Any) -> bool:
     return runs_v4(config) and getattr(config.speculative_config, "method", None) == "dspark"
 
 
+def transfers_v4_kv(config: Any) -> bool:
+    return runs_v4(config) and bool(getattr(config.kv_transfer_config, "kv_connector", None))
+
+
 def compresses_its_cache(config: Any) -> bool:
     """Whatever the model is called."""
     return hasattr(config.model_config.hf_text_config, "compress_ratios")

@@ -26,6 +26,7 @@ def vllm_config_of(server: Server) -> SimpleNamespace:
         structured_outputs_config=SimpleNamespace(reasoning_parser=text("--reasoning-parser")),
         speculative_config=SimpleNamespace(method=method) if text(DRAFTS) else None,
         cache_config=SimpleNamespace(enable_prefix_caching=is_caching),
+        kv_transfer_config=SimpleNamespace(kv_connector=text("--kv-transfer-config")),
         parallel_config=SimpleNamespace(
             data_parallel_size=size("data"), pipeline_parallel_size=size("pipeline")
         ),

@@ -8,18 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._seams import after_the_engine_starts
-from dsv4_patch.patches._servers import runs_v4
+from dsv4_patch.patches._seams import HYBRID_CONNECTOR, after_the_engine_starts
+from dsv4_patch.patches._servers import transfers_v4_kv
 
-_MOONCAKE = (
-    "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_hybrid_connector"
-    ":MooncakeConnectorScheduler"
-)
-
-
-def _has_a_connector(config: Any) -> bool:
-    return runs_v4(config) and config.kv_transfer_config is not None
-
+_MOONCAKE = f"{HYBRID_CONNECTOR}:MooncakeConnectorScheduler"
 
 patch = Patch(
     "repeated-prefill",
@@ -27,7 +19,7 @@ patch = Patch(
     releases={"vllm-ascend": ">=0.20.2rc1,<0.30.0rc1"},
     upstream="0.30.0rc1 drops the token as the request arrives",
     delete_when="no release before 0.30.0rc1 is supported",
-    affects=_has_a_connector,
+    affects=transfers_v4_kv,
     needed_with=f"{_MOONCAKE}._truncate_request_for_prefill",
     not_needed_with=f"{_MOONCAKE}.on_new_request",
 )
@@ -36,7 +28,7 @@ patch.uses(f"{_MOONCAKE}._truncate_request_for_prefill", "request")
 
 @after_the_engine_starts(patch)
 def truncate_on_arrival(core: Any) -> None:
-    if not _has_a_connector(core.vllm_config):
+    if not transfers_v4_kv(core.vllm_config):
         return
     add, truncating = core.scheduler.add_request, list(_truncating(core.scheduler.connector))
 
