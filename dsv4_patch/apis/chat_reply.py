@@ -5,21 +5,27 @@ from itertools import groupby
 from uuid import uuid4
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat.reply import Event, Part, Reply
+from dsv4_patch.chat.reply import CALL_PARTS, Event, Part, Reply
 from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
 
 
 class ChoiceParser:
     """One choice of one response."""
 
-    def __init__(self, options: ReplyOptions) -> None:
+    def __init__(self, options: ReplyOptions, index: int = 0) -> None:
         self._options = options
-        self.reader = ReplyReader(options)
+        self.reader = ReplyReader(options, index)
 
     def whole(self, choice: Json) -> Json:
+        """A proxy that resumes a reply joins its texts, but keeps only one list of calls. So they
+        all come with the last part.
+        """
+        choice = self._without_hidden(choice)
         message = choice["message"]
-        reply = Reply.of(self._events(message.get("content"), choice))
-        calls = [{**_call_head(), "function": call._asdict()} for call in reply.calls]
+        earlier_calls = [event for event in self.reader.earlier if event.part in CALL_PARTS]
+        reply = Reply.of(earlier_calls + self._events(message.get("content"), choice))
+        whole_calls = () if self.reader.is_recomputed else reply.calls
+        calls = [{**_call_head(), "function": call._asdict()} for call in whole_calls]
         reasoning = dict.fromkeys(self._options.reasoning_fields, reply.reasoning)
         return {
             **choice,
@@ -31,6 +37,7 @@ class ChoiceParser:
         """Each result holds one kind of delta and the finish comes alone, which is all that
         several clients can read.
         """
+        choice = self._without_hidden(choice)
         delta = dict(choice["delta"])
         if "role" in delta:
             return [choice]
@@ -47,6 +54,9 @@ class ChoiceParser:
         elif choices or choice.get("logprobs") or choice.get("token_ids"):
             choices[-1:] = [{**choice, "delta": deltas[-1] if deltas else {}}]
         return choices
+
+    def _without_hidden(self, choice: Json) -> Json:
+        return {**choice, "token_ids": None} if self._options.hides_token_ids else choice
 
     def _events(self, text: str | None, choice: Json) -> list[Event]:
         return self.reader.read(text or "", choice["finish_reason"], choice.get("stop_reason"))

@@ -1,8 +1,8 @@
 """Rewrites the lines of a chat-completions stream that holds raw model text."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable
+from functools import cache, partial
 from json.encoder import encode_basestring
 
 from dsv4_patch.apis import DATA, Json, compact_json
@@ -24,7 +24,7 @@ class StreamRewriter:
     ) -> None:
         """`amend_usage` takes a chunk's usage and the choice that it is of."""
         self._amend_usage = amend_usage
-        self._parsers: dict[int, ChoiceParser] = defaultdict(lambda: ChoiceParser(options))
+        self._parser_of = cache(partial(ChoiceParser, options))
         # From what comes before the text to what comes after it, and the choice's parser.
         self._frames: dict[str, tuple[str, ChoiceParser]] = {}
         self._reasoning_keys = [f'"{name}":' for name in options.reasoning_fields]
@@ -46,8 +46,8 @@ class StreamRewriter:
         elif raw is None:
             return [line]
         elif rest and _holds_only_text(raw):
-            self._frames[head] = rest[_read_json(rest)[1] :], self._parsers[raw["index"]]
-        parts = [[each] for each in self._parsers[raw["index"]].streamed(raw)] if raw else [[]]
+            self._frames[head] = rest[_read_json(rest)[1] :], self._parser_of(raw["index"])
+        parts = [[each] for each in self._parser_of(raw["index"]).streamed(raw)] if raw else [[]]
         return [f"{DATA}{compact_json(chunk | {'choices': choices})}\n\n" for choices in parts]
 
     def _reframed(self, head: str, tail: str, parser: ChoiceParser, text: str) -> list[str]:

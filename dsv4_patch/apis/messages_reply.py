@@ -1,14 +1,41 @@
 """Rewrites a parsed chat completion as an Anthropic message, whole or as its events."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
 from uuid import uuid4
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.messages_error import messages_error
+from dsv4_patch.apis.tool_input import portable
+from dsv4_patch.chat.reply_reader import RECOMPUTED
+from dsv4_patch.chat.values import is_json
+
+_CHUNKS_PER_PING = 32
 
 
-def whole_message(completion: Json) -> Json:
+@dataclass(frozen=True)
+class Limits:
+    """What a stop reason is judged by."""
+
+    max_model_len: int
+    stop_sequences: Collection[str] = ()
+
+
+class Interrupted(Exception):
+    """The server dropped the request. No stop reason says so, and clients retry this error."""
+
+    status = HTTPStatus.SERVICE_UNAVAILABLE
+
+    def __init__(self) -> None:
+        super().__init__("the server dropped this request before its reply ended; send it again")
+
+
+def whole_message(completion: Json, limits: Limits) -> Json:
+    """Raises Interrupted."""
     (choice,) = completion["choices"]
+    _check_is_finished(choice, limits)
     said = choice["message"]
     blocks: list[Json] = []
     if said.get("reasoning"):
@@ -18,26 +45,34 @@ def whole_message(completion: Json) -> Json:
     if said.get("content"):
         blocks.append({"type": "text", "text": said["content"]})
     for call in said.get("tool_calls") or ():
-        blocks.append(_tool_use(call) | {"input": json.loads(call["function"]["arguments"])})
+        arguments = portable(call["function"]["arguments"])
+        blocks.append(_tool_use(call) | {"input": json.loads(arguments)})
     transfers = {key: value for key, value in completion.items() if key.endswith("transfer_params")}
     content = blocks or [{"type": "text", "text": ""}]
-    return {**_head(completion), "content": content, **_ending(choice, False), **transfers}
+    ending = _ending(choice, completion["usage"], limits, has_cut_call=False)
+    return {**_head(completion), "content": content, **ending, **transfers}
 
 
 class MessageEvents:
-    def __init__(self) -> None:
+    """A call is sent only once it is whole. Anthropic's clients complete cut-off JSON, and some
+    run the call whatever the stop reason is.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._has_begun = False
         self._index = -1
         self._open: str | None = None
+        self._call: Json | None = None
         self._arguments: list[str] = []
+        self._silent_chunks = 0
         self._has_cut_call = False
         self._last_choice: Json = {}
 
     def of(self, chunk: Json) -> Iterator[Json]:
         """The stream must carry usage throughout, and end with a chunk that has no choices."""
         if "error" in chunk:
-            kind = "invalid_request_error" if chunk["error"]["code"] == 400 else "api_error"
-            yield {"type": "error", "error": {"type": kind, "message": chunk["error"]["message"]}}
+            yield messages_error(chunk["error"]["code"], chunk["error"]["message"])
             return
         if not self._has_begun:
             self._has_begun = True
@@ -45,10 +80,19 @@ class MessageEvents:
             yield {"type": "message_start", "message": _head(chunk) | empty}
         if chunk["choices"]:
             (self._last_choice,) = chunk["choices"]
-            yield from self._deltas(self._last_choice["delta"])
+            events = list(self._deltas(self._last_choice["delta"]))
+            self._silent_chunks = 0 if events else self._silent_chunks + 1
+            if self._silent_chunks % _CHUNKS_PER_PING == _CHUNKS_PER_PING - 1:
+                events.append({"type": "ping"})
+            yield from events
+            return
+        try:
+            _check_is_finished(self._last_choice, self._limits)
+        except Interrupted as error:
+            yield messages_error(error.status, str(error))
             return
         yield from self._close()
-        ending = _ending(self._last_choice, self._has_cut_call)
+        ending = _ending(self._last_choice, chunk["usage"], self._limits, self._has_cut_call)
         yield {"type": "message_delta", "delta": ending, "usage": _usage(chunk["usage"])}
         yield {"type": "message_stop"}
 
@@ -61,10 +105,9 @@ class MessageEvents:
                 yield self._delta({"type": f"{kind}_delta", kind: delta[field]})
         for call in delta.get("tool_calls") or ():
             if call.get("id"):
-                yield from self._start(_tool_use(call) | {"input": {}})
-            if piece := call["function"].get("arguments"):
-                self._arguments.append(piece)
-                yield self._delta({"type": "input_json_delta", "partial_json": piece})
+                yield from self._close()
+                self._call, self._arguments = call, []
+            self._arguments.append(call["function"].get("arguments") or "")
 
     def _start(self, block: Json) -> Iterator[Json]:
         yield from self._close()
@@ -76,14 +119,15 @@ class MessageEvents:
         return {"type": "content_block_delta", "index": self._index, "delta": delta}
 
     def _close(self) -> Iterator[Json]:
-        if self._open == "thinking":
-            yield self._delta({"type": "signature_delta", "signature": _signature()})
-        elif self._open == "tool_use":
-            try:
-                json.loads("".join(self._arguments))
-            except ValueError:
+        if self._call:
+            call, self._call = self._call, None
+            if is_json(arguments := "".join(self._arguments)):
+                yield from self._start(_tool_use(call) | {"input": {}})
+                yield self._delta({"type": "input_json_delta", "partial_json": portable(arguments)})
+            else:
                 self._has_cut_call = True
-            self._arguments.clear()
+        elif self._open == "thinking":
+            yield self._delta({"type": "signature_delta", "signature": _signature()})
         if self._open:
             yield {"type": "content_block_stop", "index": self._index}
         self._open = None
@@ -111,14 +155,21 @@ def _usage(usage: Json) -> Json:
     return {"input_tokens": uncached, "output_tokens": usage["completion_tokens"], **cached}
 
 
-def _ending(choice: Json, has_cut_call: bool) -> Json:
-    """Anthropic's clients complete cut-off JSON, so only the reason can say not to run it."""
-    if choice["finish_reason"] == "tool_calls" and not has_cut_call:
-        return {"stop_reason": "tool_use", "stop_sequence": None}
-    if isinstance(choice.get("stop_reason"), str):
-        return {"stop_reason": "stop_sequence", "stop_sequence": choice["stop_reason"]}
-    is_cut = has_cut_call or choice["finish_reason"] != "stop"
-    return {"stop_reason": "max_tokens" if is_cut else "end_turn", "stop_sequence": None}
+def _check_is_finished(choice: Json, limits: Limits) -> None:
+    stop = choice.get("stop_reason")
+    is_recomputed = stop == RECOMPUTED and stop not in limits.stop_sequences
+    if is_recomputed or choice["finish_reason"] == "abort":
+        raise Interrupted
+
+
+def _ending(choice: Json, usage: Json, limits: Limits, has_cut_call: bool) -> Json:
+    finish, stop = choice["finish_reason"], choice.get("stop_reason")
+    if stop in limits.stop_sequences and (finish == "stop" or has_cut_call):
+        return {"stop_reason": "stop_sequence", "stop_sequence": stop}
+    is_full = usage["prompt_tokens"] + usage["completion_tokens"] >= limits.max_model_len
+    cut_reason = "model_context_window_exceeded" if is_full else "max_tokens"
+    reason = {"stop": "end_turn", "tool_calls": "tool_use"}.get(finish, cut_reason)
+    return {"stop_reason": reason, "stop_sequence": None}
 
 
 def _tool_use(call: Json) -> Json:

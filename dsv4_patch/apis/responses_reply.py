@@ -1,10 +1,11 @@
 """Builds a response's output items from a reply's events, and the stream events on the way."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from uuid import uuid4
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat.reply import Event, Part
+from dsv4_patch.chat.reply import CALL_PARTS, Event, Part
 
 # From a tool's name and arguments to its item.
 MakeCall = Callable[[str, str], Json]
@@ -26,6 +27,9 @@ class OutputItems:
         self._held: str | None = None
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
+        # Of the tokens whose text has not come yet. Text can also be ahead, by so many characters.
+        self._waiting_logprobs: deque[Json] = deque()
+        self._uncovered = 0
 
     @property
     def whole(self) -> list[Json]:
@@ -33,7 +37,11 @@ class OutputItems:
         return [i for i in self.items if i["type"] in _TEXT_TYPES or i["status"] != "incomplete"]
 
     def add(self, events: Iterable[Event], logprobs: Sequence[Json] = ()) -> Iterator[Json]:
+        """`logprobs` are of the tokens after the reasoning. A message gets those of its text."""
+        self._waiting_logprobs += logprobs
         for part, text in events:
+            if part in CALL_PARTS:
+                self._waiting_logprobs.clear()
             if part is Part.CALL_START:
                 yield from self.close()
                 yield from self._start_call(text)
@@ -46,9 +54,9 @@ class OutputItems:
             elif part is Part.REASONING:
                 yield from self._text("reasoning", text, {})
             else:
-                yield from self._text("message", text, {"logprobs": list(logprobs)})
-                self._logprobs += logprobs
-                logprobs = ()
+                own = list(self._logprobs_of(text))
+                yield from self._text("message", text, {"logprobs": own})
+                self._logprobs += own
 
     def close(self, is_cut: bool = False) -> Iterator[Json]:
         """A call that is still open was cut off."""
@@ -62,6 +70,13 @@ class OutputItems:
         elif item:
             yield self._done(arguments=text, status="incomplete")
         self._open, self._held, self._pieces, self._logprobs = None, None, [], []
+
+    def _logprobs_of(self, text: str) -> Iterator[Json]:
+        self._uncovered += len(text)
+        while self._uncovered > 0 and self._waiting_logprobs:
+            entry = self._waiting_logprobs.popleft()
+            self._uncovered -= len(entry["token"].strip("\ufffd"))
+            yield entry
 
     def _text(self, kind: str, text: str, fields: Json) -> Iterator[Json]:
         if not self._open or self._open["type"] != kind:

@@ -7,6 +7,7 @@ from dsv4_patch.chat.prompt import Prompt, PromptTokenizer
 from dsv4_patch.chat.reply import Reply, ReplyContext
 from dsv4_patch.chat.request import read_request
 from dsv4_patch.chat.revision import Revision, detect_revision
+from dsv4_patch.chat.spelling import Spelling
 
 __all__ = [
     "Conversation",
@@ -17,6 +18,7 @@ __all__ = [
     "ReplyParser",
     "RequestError",
     "Revision",
+    "Spelling",
     "detect_revision",
     "encode",
     "read_request",

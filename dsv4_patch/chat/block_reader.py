@@ -10,7 +10,7 @@ from dsv4_patch.chat.reply import Event
 from dsv4_patch.chat.schema import ToolSchema
 from dsv4_patch.chat.value_reader import ValueReader
 
-_WORD = re.compile(r"\w")
+_WORD_OR_TAG = re.compile(r"[\w<]")
 
 
 class Exit(NamedTuple):
@@ -21,15 +21,25 @@ class Exit(NamedTuple):
 
 
 class BlockReader:
-    def __init__(self, schemas: Mapping[str, ToolSchema], events: list[Event]) -> None:
+    def __init__(
+        self,
+        schemas: Mapping[str, ToolSchema],
+        events: list[Event],
+        is_plain: bool = False,
+        may_nest: bool = True,
+    ) -> None:
+        """`is_plain`: the run began in ordinary tokens. `may_nest` is for each `ValueReader`."""
         # Everything since the last whole call or block.
         self.unclaimed: list[Token] = []
         self.value: ValueReader | None = None
         self._schemas = schemas
         self._events = events
+        self._is_plain = is_plain
+        self._may_nest = may_nest
         self._in_block = False
         self._has_called = False
         self._call: CallWriter | None = None
+        self._call_is_plain = False
         # Text inside an invoke but outside any value.
         self._loose: list[Token] = []
 
@@ -49,33 +59,38 @@ class BlockReader:
     def finish(self, truncated: bool) -> Exit | None:
         """The output has ended. An Exit's tokens are the last there are."""
         if truncated:
+            if self._call:
+                self._call.abandon()
             return None
-        if self._call and self.value:
+        self._may_nest = False
+        while self._call and self.value:
             after = self.value.finish()
-            if after is None:
-                return None
-            if done := self._after_value(self._call, after):
+            if done := self._give_up() if after is None else self._after_value(self._call, after):
                 return done
-        last = self.unclaimed[-1] if self.unclaimed else None
-        is_half = last is not None and last.kind is Kind.HALF_TAG
         if self._call is None:
-            return None if self._has_called or is_half or self._is_blank() else self._give_up()
-        if last and is_half and not last.raw.startswith("</"):
-            return None
+            return None if self._has_called or self._is_blank() else self._give_up()
         return self._without_closer(self._call, [])
 
     def _between_calls(self, token: Token) -> Exit | None:
+        begins_a_block = token.kind is Kind.BLOCK_OPEN or (
+            token.kind is Kind.INVOKE_OPEN and not self._in_block
+        )
+        if begins_a_block and token.is_plain and not self._is_plain:
+            return self._give_up(unread=1)
         if token.kind is Kind.BLOCK_OPEN:
             self._in_block = True
         elif token.kind is Kind.INVOKE_OPEN:
-            if not token.name or not (self._in_block or token.name in self._schemas):
+            takes_any_name = self._in_block and not token.has_broken_name
+            if not token.name or not (takes_any_name or token.name in self._schemas):
                 return self._give_up()
             self._call = CallWriter(token.name, self._schemas.get(token.name), self._events)
+            self._call_is_plain = token.is_plain
             if token.self_closing:
                 return self._close(self._call)
-        elif token.kind in OPENER_OF:
+        elif token.kind in OPENER_OF and "/" in token.raw:
             self._in_block = self._in_block and token.kind is not Kind.BLOCK_CLOSE
-            self.unclaimed.clear()
+            if self._has_called or not self._in_block:
+                self.unclaimed.clear()
         elif not token.is_blank and token.kind is not Kind.HALF_TAG:
             return self._give_up(unread=1)
         return None
@@ -83,6 +98,12 @@ class BlockReader:
     def _in_invoke(self, call: CallWriter, token: Token) -> Exit | None:
         if token.kind is Kind.TEXT or (self._loose and not token.has_marker):
             return self._loose_text(call, token)
+        if token.is_plain and not self._call_is_plain:
+            # Only a control token, or the end of the turn, ends what a control token opened.
+            if token.kind in (Kind.INVOKE_CLOSE, Kind.BLOCK_CLOSE):
+                return None
+            if token.kind in (Kind.INVOKE_OPEN, Kind.BLOCK_OPEN):
+                return self._loose_text(call, token)
         if token.kind in (Kind.INVOKE_CLOSE, Kind.BLOCK_CLOSE):
             self._in_block = self._in_block and token.kind is not Kind.BLOCK_CLOSE
             return self._close(call)
@@ -94,7 +115,8 @@ class BlockReader:
             return self._without_closer(call, [self.unclaimed.pop()])
         opens = token.kind is Kind.PARAMETER_OPEN
         if opens or (token.kind is Kind.PARAMETER_CLOSE and call.has_parameters):
-            if self._has_lost_parameter():
+            # Text before a second closer was part of the value, which the first cut short.
+            if self._has_lost_parameter() or (self._loose and not opens):
                 return self._give_up()
             self._loose.clear()
         if opens:
@@ -102,7 +124,8 @@ class BlockReader:
             if token.self_closing:
                 call.close_parameter()
             else:
-                self.value = ValueReader(token, call.write_value)
+                needs_control = not (self._call_is_plain or token.is_plain)
+                self.value = ValueReader(token, call.write_value, needs_control, self._may_nest)
         return None
 
     def _loose_text(self, call: CallWriter, token: Token) -> Exit | None:
@@ -157,7 +180,7 @@ class BlockReader:
 
     def _has_lost_parameter(self) -> bool:
         """Loose words are a parameter that could not be read. The call must not run without it."""
-        return _WORD.search(self._loose_raw()) is not None
+        return _WORD_OR_TAG.search(self._loose_raw()) is not None
 
     def _loose_raw(self) -> str:
         return "".join(token.raw for token in self._loose)
@@ -166,5 +189,7 @@ class BlockReader:
         return all(token.is_blank for token in self.unclaimed)
 
     def _give_up(self, unread: int = 0) -> Exit:
+        if self._call:
+            self._call.abandon()
         split = len(self.unclaimed) - unread
         return Exit(self.unclaimed[:split], self.unclaimed[split:])

@@ -3,7 +3,11 @@
 from dsv4_patch.chat.lexer import Token
 from dsv4_patch.chat.reply import Event, Part
 from dsv4_patch.chat.schema import ToolSchema
-from dsv4_patch.chat.values import WRAPPER_KEYS, escape, object_in, typed_value
+from dsv4_patch.chat.values import WRAPPER_KEYS, escape, is_string, object_in, typed_value
+
+# Clients complete JSON that is merely unfinished, and run it. They reject a wrong bracket, and the
+# braces keep the text unfinished for those that count depth.
+CUT_OFF = "]{{"
 
 
 class CallWriter:
@@ -18,6 +22,7 @@ class CallWriter:
         # A value that cannot stream: one that is not a string, or may wrap all the arguments.
         self._held: tuple[Token, list[str]] | None = None
         self._may_be_wrapper = False
+        self._in_string = False
 
     def open_parameter(self, opener: Token) -> None:
         first = not self.has_parameters
@@ -27,9 +32,9 @@ class CallWriter:
         self._write_held()
         key, attribute = opener.name, opener.string_attribute
         self._may_be_wrapper = first and key in WRAPPER_KEYS and not self._declares(key)
-        is_string = attribute == "true" or (attribute != "false" and self._types(key) == {"string"})
-        if is_string and not self._may_be_wrapper:
+        if is_string(attribute, self._types(key)) and not self._may_be_wrapper:
             self._write_member(key, '"')
+            self._in_string = True
         else:
             self._held = (opener, [])
 
@@ -42,6 +47,7 @@ class CallWriter:
     def close_parameter(self) -> None:
         if not self._held:
             self._write('"')
+            self._in_string = False
         elif not self._may_be_wrapper:
             self._write_held()
 
@@ -52,6 +58,11 @@ class CallWriter:
         if not unwrapped:
             self._write_held()
         self._end(unwrapped or "{}")
+
+    def abandon(self) -> None:
+        """Spoils the arguments that have been sent, for a call that will never end."""
+        if self.has_parameters:
+            self._write(f'"{CUT_OFF}' if self._in_string else CUT_OFF)
 
     def close_with_body(self, text: str) -> bool:
         """For a JSON object in place of parameters. False if `text` is not one."""

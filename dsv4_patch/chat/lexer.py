@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dsv4_patch.chat.protocol import DSML, THINK_CLOSE, THINK_OPEN
+from dsv4_patch.chat.spelling import TAG_MARKER, Spelling
 
 # Anything longer is text. This bounds what is held back and scanned again, so time stays linear.
 MAX_TAG_LENGTH = 1024
@@ -32,6 +33,13 @@ class Token(NamedTuple):
     has_marker: bool = False
     well_spelt: bool = False
     self_closing: bool = False
+    # Its marker was spelt in ordinary tokens.
+    is_plain: bool = False
+    # Its name has lost a quote, so it counts only if a tool has that name.
+    has_broken_name: bool = False
+
+    def as_text(self) -> "Token":
+        return Token(Kind.TEXT, self.raw)
 
     @property
     def is_blank(self) -> bool:
@@ -43,6 +51,7 @@ OPENER_OF = {
     Kind.INVOKE_CLOSE: Kind.INVOKE_OPEN,
     Kind.PARAMETER_CLOSE: Kind.PARAMETER_OPEN,
 }
+OPENERS = tuple(OPENER_OF.values())
 
 _MARKER = "｜{1,2}DSML｜{1,2}"
 _UNMARKED_NAMES = ("parameter", "invoke", "tool_calls")
@@ -56,8 +65,10 @@ _IN_TAG = rf"(?!{DSML}|{THINK_CLOSE})"
 _ATTRIBUTE = rf"""\s+(\w+)\s*=\s*(?:"((?:{_IN_TAG}[^"\n])*)"|'([^'"<>\n]*)'|([\w.-]+))"""
 # Nothing is escaped, so in the exact form a key may hold quotes.
 _EXACT_ATTRIBUTES = rf' name="(?P<key>(?:{_IN_TAG}.)*?)" string="(?P<string>true|false)">'
+_BROKEN_NAME = r' name="?(?P<broken_name>[\w.:-]+)"?>(?=[\r\n])'
 _TAG = re.compile(
-    rf"{_HEAD}(?:(?P<attributes>(?:{_ATTRIBUTE})*)(?P<end>\s*/?>|(?=\n<))|{_EXACT_ATTRIBUTES})"
+    rf"{_HEAD}(?:(?P<attributes>(?:{_ATTRIBUTE})*)(?P<end>\s*/?>|(?=\n<))"
+    rf"|{_EXACT_ATTRIBUTES}|{_BROKEN_NAME})"
 )
 _ATTRIBUTES = re.compile(_ATTRIBUTE)
 _UNFINISHED_TAG = re.compile(
@@ -72,7 +83,8 @@ _UNFINISHED_OPENINGS = {opening[:end] for opening in _OPENINGS for end in range(
 
 
 class Lexer:
-    def __init__(self) -> None:
+    def __init__(self, spelling: Spelling | None = None) -> None:
+        self._spelling = spelling
         self._held = ""
 
     def feed(self, delta: str) -> list[Token]:
@@ -94,14 +106,23 @@ class Lexer:
             start = text.find("<", max(done, start + 1))
         if done < len(text):
             tokens.append(Token(Kind.TEXT, text[done:]))
-        return tokens
+        return self._with_spelling(tokens)
 
     def finish(self) -> list[Token]:
         held, self._held = self._held, ""
         if not held:
             return []
         is_half_tag = held.lstrip("</").startswith("｜")
-        return [Token(Kind.HALF_TAG if is_half_tag else Kind.TEXT, held)]
+        return self._with_spelling([Token(Kind.HALF_TAG if is_half_tag else Kind.TEXT, held)])
+
+    def _with_spelling(self, tokens: list[Token]) -> list[Token]:
+        """Every marker is asked about, in a tag or not, as `Spelling` goes by their order."""
+        if self._spelling:
+            for index, token in enumerate(tokens):
+                answers = [self._spelling.next_is_plain() for _ in TAG_MARKER.finditer(token.raw)]
+                if answers and answers[0] and TAG_MARKER.match(token.raw):
+                    tokens[index] = token._replace(is_plain=token.kind is not Kind.TEXT)
+        return tokens
 
 
 def _may_become_tag(tail: str) -> bool:
@@ -118,13 +139,17 @@ def _tag_at(text: str, start: int) -> Token | None:
         return None
     if match["string"]:
         attributes = {"name": match["key"], "string": match["string"]}
+    elif match["broken_name"]:
+        attributes = {"name": match["broken_name"]}
     else:
         pairs = _ATTRIBUTES.findall(match["attributes"])
         attributes = {key: "".join(spellings) for key, *spellings in pairs}
     word = match["word"] or match["unmarked"] or ""
-    kind = _kind(word.lower().strip("/"), bool(match["slash"]) or "/" in word, attributes)
+    has_slash = bool(match["slash"]) or "/" in word
+    kind = _kind(word.lower().strip("/"), has_slash, attributes)
     has_marker = bool(match["marker"])
-    if not has_marker and kind in (Kind.BLOCK_OPEN, Kind.INVOKE_OPEN):
+    is_nameless = attributes and "name" not in attributes and kind in OPENER_OF and not has_slash
+    if is_nameless or (not has_marker and kind in (Kind.BLOCK_OPEN, Kind.INVOKE_OPEN)):
         return Token(Kind.TEXT, match[0])
     return Token(
         kind,
@@ -137,6 +162,7 @@ def _tag_at(text: str, start: int) -> Token | None:
         and bool(match["slash"]) == (kind in OPENER_OF)
         and match["end"] != "",
         self_closing=match[0].endswith("/>"),
+        has_broken_name=bool(match["broken_name"]),
     )
 
 

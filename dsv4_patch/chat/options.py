@@ -28,7 +28,10 @@ def check_shapes(body: Field) -> None:
         if not isinstance(body[name].value, int | float | None):
             body[name].refuse("must be a number")
     body["structured_outputs"].object()
-    for message in body["messages"].items():
+    # The batch endpoint takes a list of conversations.
+    entries = body["messages"].items()
+    conversations = (each.items() if isinstance(each.value, list) else [each] for each in entries)
+    for message in (message for conversation in conversations for message in conversation):
         if isinstance(message["content"].value, list):
             for part in message["content"].items():
                 if isinstance(part.value, Mapping) and "type" in part.value:

@@ -1,14 +1,15 @@
 """The text of one part of a reply: its reasoning, or its content."""
 
 import re
-from collections import Counter
 
-from dsv4_patch.chat.lexer import OPENER_OF, Kind, Token
+from dsv4_patch.chat.lexer import OPENER_OF, Token
 from dsv4_patch.chat.markdown import CodeTracker
 from dsv4_patch.chat.reply import Event, Part
 
 _SEPARATOR = re.compile(r"(?:\r\n\r\n|\n\n|\r?\n)[ \t]*\Z")
 _BLANK_LINE = re.compile(r"\n\r?\n[ \t]*\Z")
+_MARKUP = re.compile(r"</?｜{1,2}DSML｜")
+_UNMARKED_OPENER = re.compile(r"<(?:parameter|invoke|tool_calls)")
 
 
 class Prose:
@@ -17,19 +18,26 @@ class Prose:
     def __init__(self, part: Part, events: list[Event], so_far: str = "") -> None:
         self.part = part
         self.is_empty = not so_far
+        self.last_character = so_far[-1:]
         self.code = CodeTracker(so_far)
         self._events = events
         self._gap: list[str] = []
         self._after_stray_closer = False
-        self._mentioned: Counter[Kind] = Counter()
+        # Once the text has shown an opener, closers belong to the text too.
+        self._shows_markup = self._shows_unmarked_opener = False
+        # Closers without the marker, and the blanks after them. A stray closer takes them along.
+        self._unmarked_closers: list[Token] = []
 
     def add(self, token: Token) -> None:
-        if token.kind is not Kind.TEXT and token.has_marker:
-            opener = OPENER_OF.get(token.kind)
-            if opener is None:
-                self._mentioned[token.kind] += 1
-            elif self._mentioned[opener]:
-                self._mentioned[opener] -= 1
+        if self._unmarked_closers:
+            if token.is_blank:
+                self._unmarked_closers.append(token)
+                return
+            self._release_closers()
+        if "<" in token.raw:
+            self._shows_markup |= _MARKUP.search(token.raw) is not None
+            self._shows_unmarked_opener |= _UNMARKED_OPENER.search(token.raw) is not None
+        self.last_character = token.raw[-1:] or self.last_character
         self.code.add(token.raw)
         words = token.raw.rstrip()
         if words:
@@ -38,20 +46,28 @@ class Prose:
         if len(words) < len(token.raw):
             self._gap.append(token.raw[len(words) :])
 
-    def drops_as_stray(self, token: Token) -> bool:
-        """A closer that is neither quoted nor the pair of a quoted opener is dropped."""
-        is_closer = token.has_marker and token.kind in OPENER_OF and "/" in token.raw
-        if not is_closer or self._mentioned[OPENER_OF[token.kind]] or self.code.in_code():
-            return False
-        self._after_stray_closer = True
-        return True
+    def add_unless_stray(self, token: Token) -> None:
+        """Drops a closer that closes nothing, unless the text is about such markup."""
+        is_closer = token.kind in OPENER_OF and "/" in token.raw and not token.is_plain
+        if not is_closer or self._shows_markup or self.code.in_code():
+            self.add(token)
+        elif token.has_marker:
+            self._unmarked_closers.clear()
+            self._after_stray_closer = True
+        elif self._shows_unmarked_opener:
+            self.add(token)
+        else:
+            self._unmarked_closers.append(token)
+            self.is_empty = False
 
     def follows_blank_line(self) -> bool:
+        self._release_closers()
         self._gap = ["".join(self._gap)]
         return _BLANK_LINE.search(self._gap[0]) is not None
 
     def take_separator(self) -> str:
         """The whitespace that would belong to a block that began here."""
+        self._release_closers()
         gap = self._take_gap()
         if self._after_stray_closer:
             return gap
@@ -64,8 +80,14 @@ class Prose:
         self._gap.clear()
 
     def close(self) -> None:
+        self._release_closers()
         if not self._after_stray_closer:
             self._emit(self._take_gap())
+
+    def _release_closers(self) -> None:
+        held, self._unmarked_closers = self._unmarked_closers, []
+        for token in held:
+            self.add(token)
 
     def _take_gap(self) -> str:
         gap = "".join(self._gap)

@@ -30,6 +30,9 @@ class Part(Enum):
     CALL_END = auto()
 
 
+CALL_PARTS = (Part.CALL_START, Part.ARGUMENTS, Part.CALL_END)
+
+
 class Event(NamedTuple):
     part: Part
     # For CALL_START, the tool's name.

@@ -4,7 +4,16 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-_TYPE_NAMES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
+_TYPE_NAMES = {
+    str: "string",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
+_COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
 class ToolSchema:
@@ -18,9 +27,22 @@ class ToolSchema:
     def types_of(self, key: str) -> frozenset[str]:
         """JSON type names, with integers as numbers. Empty where the schema does not say."""
         if key not in self._types:
-            branches = self._branches(self._properties.get(key, []))
-            self._types[key] = frozenset(name for each in branches for name in _own_types(each))
+            branches = list(self._branches(self._properties.get(key, [])))
+            names = frozenset(name for each in branches for name in _own_types(each))
+            is_open = any(map(self._has_untyped_alternative, branches))
+            self._types[key] = frozenset() if is_open else names
         return self._types[key]
+
+    def _has_untyped_alternative(self, schema: Mapping[str, Any]) -> bool:
+        """One such alternative lets a value be of any type, whatever the others say."""
+        alternatives = _as_list(schema.get("anyOf")) + _as_list(schema.get("oneOf"))
+        return not any(_own_types(schema)) and not all(map(self._narrows_type, alternatives))
+
+    def _narrows_type(self, schema: object) -> bool:
+        if not isinstance(schema, Mapping):
+            return schema is False
+        has_parts = self._resolve(schema.get("$ref")) or any(map(schema.get, _COMBINERS))
+        return bool(has_parts) or any(_own_types(schema))
 
     @cached_property
     def _properties(self) -> dict[str, list[Any]]:
@@ -40,7 +62,7 @@ class ToolSchema:
                 seen.add(id(schema))
                 yield schema
                 waiting.append(self._resolve(schema.get("$ref")))
-                for combiner in ("anyOf", "oneOf", "allOf"):
+                for combiner in _COMBINERS:
                     waiting += _as_list(schema.get(combiner))
 
     def _resolve(self, reference: object) -> object:
@@ -56,7 +78,8 @@ def _own_types(schema: Mapping[str, Any]) -> Iterator[str]:
     for name in _as_list(schema.get("type")):
         if isinstance(name, str):
             yield "number" if name == "integer" else name
-    for value in _as_list(schema.get("enum")) + _as_list(schema.get("const")):
+    constants = [schema["const"]] if "const" in schema else []
+    for value in _as_list(schema.get("enum")) + constants:
         if type(value) in _TYPE_NAMES:
             yield _TYPE_NAMES[type(value)]
 

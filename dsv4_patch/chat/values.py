@@ -3,11 +3,15 @@
 import json
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NoReturn
 
 WRAPPER_KEYS = ("arguments", "input")
 
 _MAX_WRAPPERS = 4
+# Deeper JSON fails in clients and in serialisers, so it is passed on as a string.
+_MAX_DEPTH = 90
+_STRING_OR_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|[^"[\]{}]+')
 _JSON_SPACE = " \t\r\n"
 _TYPE_BY_INITIAL = {
     '"': "string",
@@ -39,16 +43,24 @@ def refuse_constant(constant: str) -> NoReturn:
 
 
 def typed_value(text: str, string_attribute: str, types: frozenset[str]) -> str:
-    """Where the attribute is missing or the text is not what it says, the schema decides."""
+    """The schema decides where the attribute is missing, or the text or the schema belies it."""
     exact = text.strip(_JSON_SPACE)
-    if string_attribute == "false" and _is_json(exact):
+    if string_attribute == "false" and _is_value(exact):
         return exact
-    value = None if string_attribute == "true" else _lenient_json(text)
+    value = None if is_string(string_attribute, types) else _lenient_json(text)
     if value is not None:
         found = _TYPE_BY_INITIAL.get(value[0], "number")
-        if "string" not in types or found in types - {"string"}:
+        may_be_any = "string" not in types and string_attribute != "true"
+        if may_be_any or found in types - {"string"}:
             return value
     return f'"{escape(text)}"'
+
+
+def is_string(string_attribute: str, types: frozenset[str]) -> bool:
+    """Whether a value is a string whatever its text, so that it can be streamed."""
+    if string_attribute == "true":
+        return not types or "string" in types
+    return string_attribute != "false" and types == {"string"}
 
 
 def object_in(text: str, declares: Callable[[str], bool]) -> str | None:
@@ -72,21 +84,32 @@ def _object(text: str) -> str | None:
 
 def _lenient_json(text: str) -> str | None:
     text = text.strip()
-    if _is_json(text):
+    if _is_value(text):
         return text
     # Plain text such as "(1)" is not a tuple.
     if text.startswith("(") and "," not in text:
         return None
     text = _PYTHON_PIECE.sub(_json_spelling, text)
-    return text if _is_json(text) else None
+    return text if _is_value(text) else None
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     try:
         json.loads(text, parse_int=len, parse_float=len, parse_constant=refuse_constant)
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _is_value(text: str) -> bool:
+    return is_json(text) and _is_shallow(text)
+
+
+def _is_shallow(text: str) -> bool:
+    if text.count("[") + text.count("{") <= _MAX_DEPTH:
+        return True
+    steps = (1 if bracket in "[{" else -1 for bracket in _STRING_OR_SCALAR.sub("", text))
+    return max(accumulate(steps), default=0) <= _MAX_DEPTH
 
 
 def _json_spelling(piece: re.Match[str]) -> str:

@@ -1,7 +1,9 @@
 """Has stock answer a chat completion with raw text, and parses the response that it makes."""
 
+import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +19,9 @@ from dsv4_patch.patches.frontend._set_aside import take_back
 from dsv4_patch.patches.frontend._turn import Turn, set_thinking
 from dsv4_patch.patches.frontend._writer import writer_for
 
+# With this, the release's proxy resumes a recomputed reply from its ids. Others begin it again.
+_ID_PROXY = "vllm_ascend.patch.recompute_proxy"
+
 
 async def create_chat_completion(
     stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
@@ -31,29 +36,34 @@ async def create_chat_completion(
         with turn.begun():
             return await stock(serving, request, raw_request)
     is_vllm_0_13 = not hasattr(serving, "renderer")
-    raw = request.model_copy()
-    if turn.splits_reasoning and not request.include_reasoning and not is_vllm_0_13:
-        # They would spell the reasoning out, so newer releases withhold them.
-        raw.logprobs = raw.return_token_ids = False
+    # Logprobs and ids would spell the reasoning out, so newer releases withhold them.
+    hides_tokens = turn.splits_reasoning and not request.include_reasoning and not is_vllm_0_13
+    raw = request.model_copy(update={"logprobs": False} if hides_tokens else {})
     with turn.begun():
         response = await stock(turn.without_parsers(serving), raw, raw_request)
-    fields = ("reasoning", "reasoning_content") if is_vllm_0_13 else ("reasoning",)
-    options = ReplyOptions(
-        turn.context,
-        reasoning_fields=fields if turn.splits_reasoning else (),
-        include_reasoning=request.include_reasoning,
-        parallel_calls=request.parallel_tool_calls is not False,
-        echo=turn.echo,
+    if not (hasattr(response, "__aiter__") or hasattr(response, "choices")):
+        return response
+    # That proxy asks for the ids, and takes them out again.
+    may_be_resumed = turn.recomputes and request.return_token_ids and _ID_PROXY in sys.modules
+    options = replace(
+        turn.reply_options(request),
+        hides_token_ids=hides_tokens and not may_be_resumed,
+        holds_calls=turn.recomputes and request.stream and not may_be_resumed,
     )
+    if is_vllm_0_13 and turn.splits_reasoning:
+        options = replace(options, reasoning_fields=("reasoning", "reasoning_content"))
     if hasattr(response, "__aiter__"):
         return parsed_stream(response, options, turn)
-    if hasattr(response, "choices"):
-        response.choices = [
-            choice.model_validate(ChoiceParser(options).whole(choice.model_dump()))
-            for choice in response.choices
-        ]
-        usage = _with_reasoning_tokens(turn, response.usage.model_dump())
-        response.usage = response.usage.model_validate(usage)
+    return parsed_response(response, turn, lambda index: ChoiceParser(options, index))
+
+
+def parsed_response(response: Any, turn: Turn, parser_of: Callable[[int], ChoiceParser]) -> Any:
+    response.choices = [
+        choice.model_validate(parser_of(choice.index).whole(choice.model_dump()))
+        for choice in response.choices
+    ]
+    usage = _with_reasoning_tokens(turn, response.usage.model_dump())
+    response.usage = response.usage.model_validate(usage)
     return response
 
 
@@ -70,9 +80,10 @@ async def parsed_stream(
 def _with_reasoning_tokens(turn: Turn, usage: Json, choice: int | None = None) -> Json:
     if not turn.splits_reasoning:
         return usage
-    counted = turn.reasoning_tokens.total() if choice is None else turn.reasoning_tokens[choice]
-    # The count is ahead of a stream's first chunks.
-    details = {"reasoning_tokens": min(counted, usage["completion_tokens"])}
+    first = turn.generations[0]
+    counted = turn.reasoning_tokens() if choice is None else first.reasoning_tokens[choice]
+    # The count is ahead of a stream's first chunks. A proxy adds the resumed tokens to the total.
+    details = {"reasoning_tokens": min(counted, usage["completion_tokens"] + first.resumed_length)}
     return {**usage, "completion_tokens_details": details}
 
 

@@ -95,8 +95,8 @@ async def _write(
         set_thinking(request, prompt.reply.thinking)
     if turn and reads_reply:
         last = conversation.messages[-1]
-        _leave_raw(turn, request, last.role, last.content)
-        turn.prompt_ends(prompt.reply, tokenizer)
+        _leave_raw(request)
+        turn.prompt_ends(prompt.reply, ids, tokenizer, _echo(last.role, last.content))
     return Written(conversation, prompt, ids)
 
 
@@ -111,16 +111,20 @@ def _after_another_encoder(
         tools=read_tools(Field(options["tool_dicts"], "tools")) if may_call else (),
     )
     last = history[-1] if history else {}
-    _leave_raw(turn, request, last.get("role"), last.get("content"))
-    turn.prompt_ends(context, tokenizer)
+    _leave_raw(request)
+    echo = _echo(last.get("role"), last.get("content"))
+    turn.prompt_ends(context, engine_prompt["prompt_token_ids"], tokenizer, echo)
 
 
-def _leave_raw(turn: Turn, request: Any, last_role: str | None, last_content: Any) -> None:
+def _leave_raw(request: Any) -> None:
     """From here on, stock is to add nothing to the text of a chat reply and find no call in it."""
     if declares(request, "messages"):
-        if request.echo and last_role == "assistant" and isinstance(last_content, str):
-            turn.echo = last_content
         request.tool_choice, request.echo = "none", False
+
+
+def _echo(role: str | None, content: Any) -> str:
+    """What `echo` puts before the reply, given the last message."""
+    return content if role == "assistant" and isinstance(content, str) else ""
 
 
 def _as_vllm_error(error: RequestError, has_renderer: bool) -> Exception:

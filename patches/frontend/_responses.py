@@ -14,8 +14,9 @@ from vllm import envs
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.responses_reply import OutputItems, function_call
+from dsv4_patch.apis.tool_input import portable
 from dsv4_patch.chat import RequestError
-from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
+from dsv4_patch.chat.reply_reader import ReplyReader
 from dsv4_patch.patches.frontend._responses_input import read_input, stock_helpers
 from dsv4_patch.patches.frontend._sampling_check import check_sampling
 from dsv4_patch.patches.frontend._turn import Turn
@@ -57,6 +58,8 @@ class _OurOutput:
     _create_response_logprobs: Callable[..., Any]
     _streamed: list[Json] | None = None
     _finish_reason: str | None = None
+    _is_recomputed = False
+    _tokens_read = 0
 
     def _generate_with_builtin_tools(self, **arguments: Any) -> Any:
         check_sampling(self.engine_client, arguments["sampling_params"])
@@ -90,21 +93,17 @@ class _OurOutput:
         response = await super().responses_full_generator(*args, **kwargs)  # type: ignore[misc]
         if getattr(response, "usage", None):
             if self.turn.splits_reasoning:
-                counted = self.turn.reasoning_tokens.total()
+                counted = self.turn.reasoning_tokens()
                 response.usage.output_tokens_details.reasoning_tokens = counted
             if self._finish_reason == "length":
                 response.status = "incomplete"
                 response.incomplete_details = IncompleteDetails(reason="max_output_tokens")
+            elif self._is_recomputed:
+                response.status = "incomplete"
         return response
 
     def _reader(self, request: Any) -> ReplyReader:
-        options = ReplyOptions(
-            self.turn.context,
-            reasoning_fields=("reasoning",) if self.turn.splits_reasoning else (),
-            include_reasoning=getattr(request, "include_reasoning", True),
-            parallel_calls=request.parallel_tool_calls is not False,
-        )
-        return ReplyReader(options)
+        return ReplyReader(self.turn.reply_options(request))
 
     def _read(
         self, reader: ReplyReader, items: OutputItems, request: Any, output: Any, tokenizer: Any
@@ -115,11 +114,13 @@ class _OurOutput:
             logprobs = self._create_response_logprobs(
                 output.token_ids, output.logprobs, tokenizer, request.top_logprobs
             )
+            del logprobs[: max(0, self.turn.tokens_before_answer() - self._tokens_read)]
+        self._tokens_read += len(output.token_ids)
         events = reader.read(output.text, output.finish_reason, output.stop_reason)
         yield from items.add(events, [each.model_dump() for each in logprobs])
         if output.finish_reason:
-            self._finish_reason = output.finish_reason
-            yield from items.close(is_cut=output.finish_reason != "stop")
+            self._finish_reason, self._is_recomputed = output.finish_reason, reader.is_recomputed
+            yield from items.close(is_cut=output.finish_reason != "stop" or reader.is_recomputed)
 
 
 @cache
@@ -137,6 +138,7 @@ def _items(request: Any) -> OutputItems:
 
 
 def _stock_call(request: Any, name: str, arguments: str) -> Json:
+    arguments = arguments and portable(arguments)
     call = SimpleNamespace(id=f"call_{uuid4().hex}", name=name, arguments=arguments)
     (item,) = stock_helpers().build_response_output_items(None, None, [call], tools=request.tools)
     return dict(item.model_dump(by_alias=True, exclude_none=True))

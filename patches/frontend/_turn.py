@@ -1,19 +1,17 @@
 """One request whose reply is ours to read: stock serves it with its parsers out of the way."""
 
 import copy
-import inspect
-from collections import Counter
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat import ReplyContext
-from dsv4_patch.chat.protocol import THINK_CLOSE, THINK_OPEN
-from dsv4_patch.chat.waiting_grammar import last_think_tag
+from dsv4_patch.chat import ReplyContext, Spelling
+from dsv4_patch.chat.reply_reader import RECOMPUTED, ReplyOptions
+from dsv4_patch.patches.frontend._generation import Generation, WatchedEngine, thinking_switches
+from dsv4_patch.patches.frontend._request_body import declares
 from dsv4_patch.patches.frontend._writer import writer_for
 
 _CURRENT: ContextVar["Turn | None"] = ContextVar("dsv4_turn", default=None)
@@ -25,16 +23,13 @@ class Turn:
     reads_reply: bool
     splits_reasoning: bool
     takes_calls: bool
+    # The server is a decode node that may hand a request back to its proxy.
+    recomputes: bool = False
     # Fields of the chat-completions body that stock's request does not hold.
     sent: Json = field(default_factory=dict)
 
-    # The prompt step sets these.
-    context: ReplyContext = field(default_factory=ReplyContext)
-    echo: str = ""
-    think_tags: Sequence[int] = ()
-
-    # By choice.
-    reasoning_tokens: Counter[int] = field(default_factory=Counter)
+    # The prompt step adds one for each conversation, of which only a batch has several.
+    generations: list[Generation] = field(default_factory=list)
 
     @classmethod
     def of(cls, serving: Any, is_forced: bool) -> "Turn":
@@ -45,7 +40,14 @@ class Turn:
         else:
             # Another encoder need not take a prefilled call, so forcing one is left to vllm.
             reads_reply = _is_v4(tools or reasoning) and not is_forced
-        return cls(reads_reply, splits_reasoning=bool(reasoning), takes_calls=bool(tools))
+        engine = getattr(serving, "engine_client", None)
+        scheduler = engine and engine.vllm_config.scheduler_config.scheduler_cls
+        return cls(
+            reads_reply,
+            splits_reasoning=bool(reasoning),
+            takes_calls=bool(tools),
+            recomputes="Recompute" in str(scheduler),
+        )
 
     @staticmethod
     def current() -> "Turn | None":
@@ -59,9 +61,42 @@ class Turn:
         finally:
             _CURRENT.reset(token)
 
-    def prompt_ends(self, context: ReplyContext, tokenizer: Any) -> None:
-        self.context = context
-        self.think_tags = tokenizer.convert_tokens_to_ids([THINK_OPEN, THINK_CLOSE])
+    def prompt_ends(
+        self, context: ReplyContext, ids: Sequence[int], tokenizer: Any, echo: str
+    ) -> None:
+        self.generations.append(Generation(context, ids, tokenizer, echo))
+
+    def reply_options(self, request: Any, conversation: int = 0) -> ReplyOptions:
+        generation = self.generations[conversation]
+        stops = getattr(request, "stop", None) or ()
+        return replace(
+            self.options_for(request, generation.context, generation.spellings),
+            echo=generation.echo if declares(request, "echo") and request.echo else "",
+            may_be_recomputed=self.recomputes and RECOMPUTED not in stops,
+            resumed=generation.resumed_text,
+        )
+
+    def options_for(
+        self, request: Any, context: ReplyContext, spellings: Mapping[int, Spelling]
+    ) -> ReplyOptions:
+        """For a reply that need not have been generated here."""
+        return ReplyOptions(
+            context,
+            reasoning_fields=("reasoning",) if self.splits_reasoning else (),
+            include_reasoning=getattr(request, "include_reasoning", True),
+            parallel_calls=getattr(request, "parallel_tool_calls", None) is not False,
+            spellings=spellings,
+        )
+
+    def reasoning_tokens(self) -> int:
+        return sum(generation.reasoning_tokens.total() for generation in self.generations)
+
+    def tokens_before_answer(self) -> int:
+        """Of the first choice so far: the reasoning's, and the tag that ends it."""
+        (generation,) = self.generations
+        if not (self.splits_reasoning and generation.context.thinking):
+            return 0
+        return generation.reasoning_tokens[0] + 1
 
     def without_parsers(self, serving: Any) -> Any:
         """A copy for this request alone. vllm 0.13.0 must still see that it has a tool parser."""
@@ -69,65 +104,15 @@ class Turn:
         for name in ("parser", "parser_cls", "reasoning_parser", "reasoning_parser_cls"):
             if hasattr(raw, name):
                 setattr(raw, name, None)
-        raw.engine_client = _WatchedEngine(serving.engine_client, self)
+        raw.engine_client = WatchedEngine(
+            serving.engine_client, self.generations, self.splits_reasoning
+        )
         return raw
-
-
-class _WatchedEngine:
-    """Does for the engine what stock would have asked its reasoning parser to."""
-
-    def __init__(self, engine: Any, turn: Turn) -> None:
-        self._engine = engine
-        self._turn = turn
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
-
-    def generate(self, prompt: Any, *args: Any, **kwargs: Any) -> Any:
-        turn = self._turn
-        # A prefill-decode proxy resumes a reply with ids that include its beginning.
-        ids = prompt["prompt_token_ids"] if isinstance(prompt, dict) else ()
-        if turn.context.thinking and last_think_tag(ids, turn.think_tags) == turn.think_tags[1]:
-            turn.context = replace(turn.context, thinking=False)
-        thinking = turn.context.thinking
-        if not turn.splits_reasoning:
-            return self._engine.generate(prompt, *args, **kwargs)
-        for_grammars = {
-            "reasoning_ended": not thinking,
-            "reasoning_parser_kwargs": {"chat_template_kwargs": _thinking_switches(thinking)},
-        }
-        taken = _parameters(type(self._engine).generate)
-        kwargs |= {name: value for name, value in for_grammars.items() if name in taken}
-        outputs = self._engine.generate(prompt, *args, **kwargs)
-        return self._counted(outputs) if thinking else outputs
-
-    async def _counted(self, outputs: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
-        close, closed = self._turn.think_tags[1], set()
-        async with aclosing(outputs):
-            async for output in outputs:
-                for choice in output.outputs:
-                    if choice.index not in closed:
-                        ids = choice.token_ids
-                        if close in ids:
-                            ids = ids[: ids.index(close)]
-                            closed.add(choice.index)
-                        self._turn.reasoning_tokens[choice.index] += len(ids)
-                yield output
 
 
 def set_thinking(request: Any, thinking: bool) -> None:
     options = request.chat_template_kwargs or {}
-    request.chat_template_kwargs = {**options, **_thinking_switches(thinking)}
-
-
-def _thinking_switches(thinking: bool) -> Json:
-    """This is all that one of vllm's parsers is told about the prompt."""
-    return {"thinking": thinking, "enable_thinking": thinking}
-
-
-@cache
-def _parameters(function: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
+    request.chat_template_kwargs = {**options, **thinking_switches(thinking)}
 
 
 def _parser_names(serving: Any) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from dsv4_patch.apis import DATA, Json, compact_json
-from dsv4_patch.apis.messages_reply import MessageEvents, whole_message
+from dsv4_patch.apis.messages_reply import Interrupted, Limits, MessageEvents, whole_message
 from dsv4_patch.apis.messages_request import REWRITTEN, as_chat_request
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay.declaration import member
@@ -69,11 +69,16 @@ async def through_chat(
     except _client_errors() as error:
         # Older routers would make it a 500.
         return serving.create_error_response(str(error))
+    stops = chat_request.stop or ()
+    limits = Limits(serving.model_config.max_model_len, [stops] if type(stops) is str else stops)
     if hasattr(response, "__aiter__"):
-        return _events(response)
+        return _events(response, limits)
     if not hasattr(response, "choices"):
         return response
-    return _response_class().model_validate(whole_message(response.model_dump()))
+    try:
+        return _response_class().model_validate(whole_message(response.model_dump(), limits))
+    except Interrupted as error:
+        return serving.create_error_response(str(error), "overloaded_error", error.status)
 
 
 @patch.wraps(member(_SERVING, "count_tokens"), optional=True)
@@ -117,8 +122,8 @@ def _chat_request(serving: Any, request: Any, sent: Json) -> Any:
     return request_class.model_validate({name: body[name] for name in body.keys() & known})
 
 
-async def _events(lines: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
-    events = MessageEvents()
+async def _events(lines: AsyncGenerator[str, None], limits: Limits) -> AsyncGenerator[str, None]:
+    events = MessageEvents(limits)
     async with aclosing(lines):
         async for line in lines:
             if line.startswith(DATA + "{"):
@@ -132,4 +137,5 @@ def _response_class() -> Any:
     from pydantic import create_model
 
     stock = sys.modules[_PROTOCOL].AnthropicMessagesResponse
-    return create_model(stock.__name__, __base__=stock, content=(Any, ...), usage=(Any, ...))
+    widened: Any = dict.fromkeys(("content", "stop_reason", "usage"), (Any, ...))
+    return create_model(stock.__name__, __base__=stock, **widened)

@@ -21,6 +21,8 @@ RUNAWAYS = {
     "unclosed invokes": (_BLOCK, f"{_INVOKE}{_STRING}x"),
     "whole calls": (_BLOCK, f"{_INVOKE}</｜DSML｜invoke>"),
     "restarted values": ("", f"{_BLOCK}{_INVOKE}{_STRING}</think>"),
+    "calls in a value": (_BLOCK + _INVOKE + _STRING, f"{_INVOKE}{_STRING}</｜DSML｜parameter>"),
+    "unmarked closers": ("", "</invoke> "),
     "string value": (_BLOCK + _INVOKE + _STRING, "tide "),
     "tags in a value": (_BLOCK + _INVOKE + _STRING, "</parameter>"),
     "nested value": (_BLOCK + _INVOKE + _JSON, "["),

@@ -2,8 +2,9 @@
 
 import pytest
 
+from dsv4_twin.rehearsed import block, invoke, recite
 from support.cases import tool
-from support.launching import SMALL, STOCK, api
+from support.launching import SMALL, STOCK, api, run_python
 from support.requests import JSON_MODE, LARK, SERVER_ERRORS
 
 NAMED = {"type": "function", "function": {"name": "f"}}
@@ -43,3 +44,33 @@ def test_on_stock_the_second_grammar_back_end_stops_the_engine(image, v4_with_te
         assert server.turn("{}", **JSON_MODE).content == "{}"
         assert server.ask("{}", **LARK).status_code == 500
         assert "EngineCore encountered a fatal error" in server.log.read_text()
+
+
+def test_the_images_anthropic_client_runs_no_cut_off_call(image, production):
+    """Its tool runner ignores the stop reason, and completes the arguments."""
+    source = """
+        import sys
+        import anthropic
+
+        @anthropic.beta_tool
+        def write(path: str, text: str = "") -> str:
+            "Writes a file."
+            print("wrote", repr(text))
+            sys.exit()
+
+        url, model, question, limit = sys.argv[1:]
+        client = anthropic.Anthropic(
+            base_url=url, api_key="-", http_client=anthropic.DefaultHttpxClient(trust_env=False)
+        )
+        client.beta.messages.tool_runner(
+            model=model,
+            max_tokens=int(limit),
+            tools=[write],
+            messages=[{"role": "user", "content": question}],
+            stream=True,
+        ).until_done()
+    """
+    question = recite(block(invoke("write", path="a.txt", text="word " * 50)))
+    asked = (production.url, production.model, question)
+    assert "wrote 'word word" in run_python(image, source, *asked, "200").stdout
+    assert "wrote" not in run_python(image, source, *asked, "70").stdout

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import httpx
 
-from support.cases import user
+from support.cases import is_json, user
 
 CHAT = "/v1/chat/completions"
 
@@ -22,6 +22,10 @@ class Turn:
     @property
     def arguments(self):
         return [json.loads(call["arguments"]) for call in self.calls]
+
+    @property
+    def whole_calls(self):
+        return [call for call in self.calls if is_json(call["arguments"])]
 
     def add(self, choice, reasoning_fields=("reasoning",)):
         assert self.finish is None, "a chunk came after the finish"

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,14 @@ WAYS = {
 def test_case(stack, way, case):
     server_name, options = WAYS[way]
     assert_parsed(getattr(stack, server_name), case, options)
+
+
+def test_an_unreadable_invoke_comes_back_with_its_tags(production):
+    path = Path(__file__).parents[2] / "data/field/requests/12-unreadable-invoke.json"
+    (request,) = json.loads(path.read_bytes())["requests"]
+    body = request["body"] | {"model": production.model}
+    (choice,) = production.post(request["path"], body).json()["choices"]
+    assert choice["message"]["content"] == body["vllm_xargs"]["script"]
 
 
 def test_stock_gets_cases_wrong(stock):

@@ -86,7 +86,8 @@ def test_a_releases_own_grammar_holds_the_model_to_a_forced_call(stack, producti
     turn = production.turn(
         "Hm.</think>No call.", tools=TOOLS, tool_choice=NAMED, max_tokens=40, **THINK
     )
-    assert (turn.reasoning, turn.content) == ("Hm.", None)
+    # The worker takes the grammar's lowest ids, so this block is in ordinary tokens, and cut off.
+    assert (turn.reasoning, turn.content[: len(BLOCK_OPENING)]) == ("Hm.", BLOCK_OPENING)
 
 
 @whole_and_streamed
@@ -123,7 +124,8 @@ def test_a_stop_string_inside_a_call_leaves_nothing_runnable(production):
     options = {"script": block(OSLO, LIMA), "tools": TOOLS, "stop": ["ima"]}
     assert production.turn(**options).arguments == [{"city": "Oslo"}]
     streamed = production.turn(stream=True, **options)
-    assert [call["arguments"] for call in streamed.calls] == ['{"city": "Oslo"}', '{"city": "L']
+    arguments = [call["arguments"] for call in streamed.calls]
+    assert arguments == ['{"city": "Oslo"}', '{"city": "L"]{{']
 
 
 @whole_and_streamed
@@ -203,6 +205,7 @@ def test_hidden_reasoning_does_not_show_in_the_token_ids(stack, production):
         pytest.skip("vllm 0.13.0 shows them")
     reply = production.ask("Hm.</think>So", include_reasoning=False, return_token_ids=True, **THINK)
     assert reply.json()["choices"][0]["token_ids"] is None
+    assert reply.json()["prompt_token_ids"]
 
 
 def test_fields_of_other_apis_change_nothing(production):

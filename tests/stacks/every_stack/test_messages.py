@@ -75,7 +75,7 @@ def reply(server, *args, **body):
     first, *middle, ending, last = map(json.loads, events(response))
     assert (first["type"], last["type"]) == ("message_start", "message_stop")
     blocks, open_index = [], None
-    for event in middle:
+    for event in (each for each in middle if each["type"] != "ping"):
         if event["type"] == "content_block_start":
             assert (open_index, event["index"]) == (None, len(blocks))
             open_index = event["index"]
@@ -139,13 +139,40 @@ def test_the_other_choices(production):
     [
         (block(OSLO, LIMA), {"max_tokens": 62}, "max_tokens"),
         (block(OSLO, LIMA), {"stop_sequences": ["ima"]}, "stop_sequence"),
-        (block(OSLO, LIMA).partition("ima")[0], {}, "max_tokens"),
+        (block(OSLO, LIMA).partition("ima")[0], {}, "tool_use"),
     ],
     ids=["limit", "stop", "eos"],
 )
-def test_a_stream_with_a_cut_off_call_does_not_say_to_run_it(production, script, limit, reason):
+def test_a_stream_leaves_a_cut_off_call_out(production, script, limit, reason):
     blocks, found = reply(production, script, tools=TOOLS, stream=True, **limit)
-    assert (len(blocks), found) == (2, reason)
+    calls = [arguments for kind, arguments in blocks if kind == "tool_use"]
+    assert (calls, found) == (['{"city": "Oslo"}'], reason)
+
+
+@whole_and_streamed
+@pytest.mark.parametrize(
+    ("value", "given"),
+    [
+        ("1e999", "1e999"),
+        ("9" * 5000, "9" * 5000),
+        ('"\\ud83d"', "\ufffd"),
+        ("[" * 300 + "]" * 300, "[" * 300 + "]" * 300),
+    ],
+    ids=["infinite", "long", "surrogate", "deep"],
+)
+def test_json_that_no_client_can_read_still_makes_a_call(synchronous, value, given, stream):
+    script = block(invoke("get_weather", days=0)).replace(">0<", f">{value}<")
+    ((_, arguments),), reason = reply(
+        synchronous, script, tools=TOOLS, stream=stream, max_tokens=2000
+    )
+    assert (json.loads(arguments), reason) == ({"days": given}, "tool_use")
+
+
+@whole_and_streamed
+def test_a_full_context_has_its_own_stop_reason(synchronous, stream):
+    messages = [user(" a" * 8180)]
+    _, reason = reply(synchronous, messages=messages, max_tokens=8, stream=stream)
+    assert reason == "model_context_window_exceeded"
 
 
 def test_a_final_assistant_message_is_continued(production):

@@ -147,6 +147,14 @@ def test_a_cut_off_call_is_never_runnable(production, stream):
     assert statuses == ["incomplete", "completed", *["incomplete"] * stream]
 
 
+@whole_and_streamed
+def test_an_answers_logprobs_are_those_of_its_own_tokens(synchronous, stream):
+    options = {"include": ["message.output_text.logprobs"], "top_logprobs": 1, "stream": stream}
+    script = "Hm, so.</think>High tide" + block(OSLO)
+    _, message, _ = respond(synchronous, script, tools=TOOLS, **options, **THINK)["output"]
+    assert [each["token"] for each in message["content"][0]["logprobs"]] == ["High", " tide"]
+
+
 def test_effort_goes_up_to_max(production):
     tokens = respond(production, input="Hello", reasoning={"effort": "max"})["usage"][
         "input_tokens"

@@ -5,11 +5,14 @@ tools that are listed, and carry on from a prefilled call.
 """
 
 import json
+import re
 
 BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
 FALLBACK = "This server recites scripted replies: no model is running."
 THOUGHT = "The script has an answer to this."
 _RECITE = "Recite "
+# No token of a script spans this character, which is not spoken.
+TOKEN_BREAK = "\ue000"
 
 
 def invoke(name, **arguments):
@@ -23,6 +26,17 @@ def invoke(name, **arguments):
 
 def block(*invokes):
     return BLOCK_OPENING + "".join(invokes) + "</｜DSML｜tool_calls>"
+
+
+def plain(text):
+    """In a script, has the markers in `text` spelt in ordinary tokens."""
+    return re.sub(
+        "(｜DS)(ML｜)|(</?thi)(nk>)", lambda m: TOKEN_BREAK.join(filter(None, m.groups())), text
+    )
+
+
+def script_ids(script, encode):
+    return [token for piece in script.split(TOKEN_BREAK) for token in encode(piece)]
 
 
 def recite(script):

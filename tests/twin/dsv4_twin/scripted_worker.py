@@ -3,18 +3,27 @@
 Pass it as `--worker-cls dsv4_twin.scripted_worker.ScriptedWorker`. In `vllm_xargs`, a request
 may give `script`, its reply, and `tokens_per_step`, which limits the drafts that are accepted.
 Without a script it gets the rehearsed answer to its prompt. Like a sampler, it obeys a grammar.
+A script spells markers as control tokens, except where `rehearsed.plain` has broken them up.
 """
 
 import time
 from dataclasses import dataclass, fields
+from functools import partial
+from itertools import accumulate
 
+import numpy as np
 from vllm.distributed import init_distributed_environment
 from vllm.tokenizers import cached_tokenizer_from_config
-from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds, ModelRunnerOutput
+from vllm.v1.outputs import (
+    EMPTY_MODEL_RUNNER_OUTPUT,
+    DraftTokenIds,
+    LogprobsLists,
+    ModelRunnerOutput,
+)
 from vllm.v1.worker import worker_base
 
 from dsv4_twin.kv_specs import kv_specs
-from dsv4_twin.rehearsed import answer
+from dsv4_twin.rehearsed import answer, script_ids
 
 # Without a pause the API server falls behind and merges steps into one delta.
 STEP_SECONDS = 0.003
@@ -27,6 +36,7 @@ class Recital:
     script: list[int]
     eos: int
     tokens_per_step: int
+    logprobs: int | None
     spoken: int = 0
 
     def upcoming(self, count):
@@ -49,12 +59,20 @@ def _allows(mask, token):
     return mask[token // 32] >> token % 32 & 1
 
 
-def runner_output(sampled):
+def _certain(sampled, alternatives):
+    """Logprobs by which each token was the only one possible."""
+    tokens = np.array([token for each in sampled.values() for token in each], dtype=np.int32)
+    ids = np.repeat(tokens[:, None], 1 + alternatives, axis=1)
+    starts = list(accumulate(map(len, sampled.values()), initial=0))
+    return LogprobsLists(ids, np.zeros(ids.shape, np.float32), np.ones_like(tokens), starts)
+
+
+def runner_output(sampled, logprobs=None):
     output = {
         "req_ids": list(sampled),
         "req_id_to_index": {name: index for index, name in enumerate(sampled)},
         "sampled_token_ids": list(sampled.values()),
-        "logprobs": None,
+        "logprobs": logprobs,
         "prompt_logprobs_dict": {},
         "pooler_output": [],
     }
@@ -85,6 +103,9 @@ class ScriptedWorker(worker_base.WorkerBase):
 
     def get_supported_kv_cache_layouts(self):
         return ["LBNHC"]
+
+    def get_kv_connector_handshake_metadata(self):
+        return None
 
     def determine_available_memory(self):
         return KV_BYTES
@@ -130,7 +151,8 @@ class ScriptedWorker(worker_base.WorkerBase):
             for name, count in scheduled.items()
         }
         self.decoding = [name for name, tokens in sampled.items() if tokens]
-        return runner_output(sampled)
+        wanted = {self.recitals[name].logprobs for name in sampled} - {None}
+        return runner_output(sampled, _certain(sampled, max(0, *wanted)) if wanted else None)
 
     def take_draft_token_ids(self):
         """The async scheduler schedules placeholders, and asks only for a grammar's sake."""
@@ -143,9 +165,13 @@ class ScriptedWorker(worker_base.WorkerBase):
         script = extras.get("script")
         if script is None:
             script = answer(self.tokenizer.decode(request.prompt_token_ids))
+        ids = script_ids(script, partial(self.tokenizer.encode, add_special_tokens=False))
+        # A proxy that resumes a reply puts its beginning in the prompt.
+        spoken = len(request.prompt_token_ids) - int(extras.get("prompt_length", 0))
         return Recital(
             prompt_length=len(request.prompt_token_ids),
-            script=self.tokenizer.encode(script, add_special_tokens=False),
+            script=ids[spoken:] if "prompt_length" in extras else ids,
             eos=self.tokenizer.eos_token_id,
             tokens_per_step=int(extras.get("tokens_per_step", 1 + self.draft_count)),
+            logprobs=request.sampling_params.logprobs,
         )

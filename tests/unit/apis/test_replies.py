@@ -1,20 +1,25 @@
 """Whatever the model says and however it is cut, each API's stream adds up to its whole reply."""
 
 import json
+from dataclasses import replace
+
+import pytest
 
 from dsv4_patch.apis import DATA, compact_json
 from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.apis.chat_stream import StreamRewriter
-from dsv4_patch.apis.messages_reply import MessageEvents
+from dsv4_patch.apis.messages_reply import Interrupted, Limits, MessageEvents, whole_message
 from dsv4_patch.apis.responses_reply import OutputItems
 from dsv4_patch.chat import ReplyContext
 from dsv4_patch.chat.conversation import Tool
 from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
+from dsv4_twin.rehearsed import block, invoke
 from support import randomly
 from support.api import Turn
 from support.cases import is_json
 
 USAGE = {"prompt_tokens": 3, "completion_tokens": 4}
+LIMITS = Limits(max_model_len=100, stop_sequences=["END"])
 
 
 def replies(rng):
@@ -54,17 +59,17 @@ def test_chat(rng):
             assert len(choice["delta"].keys() - {"reasoning_content"}) <= 1
             turns[choice["index"]].add(choice, options.reasoning_fields or ("reasoning",))
         for turn in turns:
-            turn.calls = [call for call in turn.calls if is_json(call["arguments"])]
+            turn.calls = turn.whole_calls
             assert turn == whole, deltas
 
 
 def test_messages(rng):
     for options, deltas, whole in replies(rng):
         chunks = [*chat_chunks(options, deltas, usage=USAGE), {"choices": [], "usage": USAGE}]
-        translate = MessageEvents().of
+        translate = MessageEvents(LIMITS).of
         _, *events, ending, _ = (event for chunk in chunks for event in translate(chunk))
         blocks = []
-        for event in events:
+        for event in (each for each in events if each["type"] != "ping"):
             if "content_block" in event:
                 blocks.append([event["content_block"]["type"], ""])
             pieces = (
@@ -72,8 +77,77 @@ def test_messages(rng):
             )
             blocks[event["index"]][1] += "".join(pieces)
         calls = assert_same(blocks, ("thinking", "text", "tool_use"), whole)
-        may_run = whole.finish == "tool_calls" and all(map(is_json, calls))
-        assert (ending["delta"]["stop_reason"] == "tool_use") == may_run
+        assert all(map(is_json, calls))
+        assert (ending["delta"]["stop_reason"] == "tool_use") == (whole.finish == "tool_calls")
+
+
+def test_a_held_call_keeps_a_messages_stream_alive():
+    options = ReplyOptions(ReplyContext(tools=(Tool("tide", "", {}),)), ())
+    opening = block(invoke("tide", port="Hull")).partition("Hull")[0]
+    translate = MessageEvents(LIMITS).of
+    chunks = chat_chunks(options, [(opening, None), *[("word ", None)] * 100], usage=USAGE)
+    kinds = [event["type"] for chunk in chunks for event in translate(chunk)]
+    assert kinds == ["message_start", "ping", "ping", "ping"]
+
+
+def message_ending(finish, stop, tokens):
+    choice = {"message": {}, "finish_reason": finish, "stop_reason": stop}
+    usage = USAGE | {"completion_tokens": tokens}
+    completion = {"id": "", "model": "", "choices": [choice], "usage": usage}
+    return whole_message(completion, LIMITS)["stop_reason"]
+
+
+@pytest.mark.parametrize(
+    ("finish", "stop", "tokens", "reason"),
+    [
+        ("stop", None, 97, "end_turn"),
+        ("stop", "END", 4, "stop_sequence"),
+        ("length", None, 96, "max_tokens"),
+        ("length", None, 97, "model_context_window_exceeded"),
+    ],
+)
+def test_a_message_says_why_it_ended(finish, stop, tokens, reason):
+    assert message_ending(finish, stop, tokens) == reason
+
+
+@pytest.mark.parametrize(("finish", "stop"), [("abort", None), ("stop", "recomputed")])
+def test_a_message_that_the_server_dropped_is_an_error_to_retry(finish, stop):
+    with pytest.raises(Interrupted):
+        message_ending(finish, stop, 4)
+    translate = MessageEvents(LIMITS).of
+    choices = [{"delta": {}, "finish_reason": finish, "stop_reason": stop}]
+    chunks = ({"id": "", "model": "", "choices": each, "usage": USAGE} for each in (choices, []))
+    *_, last = (event for chunk in chunks for event in translate(chunk))
+    assert last["error"]["type"] == "overloaded_error"
+
+
+def test_a_resumed_stream_adds_up_to_the_uncut_one(rng):
+    for options, deltas, whole in replies(rng):
+        cut, turn = rng.randrange(len(deltas)), Turn()
+        earlier = replace(options, may_be_recomputed=True)
+        reader = ReplyReader(earlier)
+        events = [e for text, _ in deltas[:cut] for e in reader.read(text, None, None)]
+        for delta in ChoiceParser(earlier).deltas(
+            events + reader.read("", "stop", "recomputed"), 0
+        ):
+            turn.add({"delta": delta, "finish_reason": None})
+        later = replace(earlier, resumed="".join(text for text, _ in deltas[:cut]))
+        for chunk in chat_chunks(later, deltas[cut:]):
+            turn.add(chunk["choices"][0])
+        turn.calls = turn.whole_calls
+        assert turn == whole, deltas
+
+
+@pytest.mark.parametrize("step", [1, 3, 99])
+def test_a_response_message_gets_the_logprobs_of_its_own_tokens(step):
+    tokens = ["High", " ", " tide", *block(invoke("tide", port="Hull")), ""]
+    reader = ReplyReader(ReplyOptions(ReplyContext(tools=(Tool("tide", "", {}),)), ()))
+    output = OutputItems()
+    for start in range(0, len(tokens), step):
+        said = tokens[start : start + step]
+        list(output.add(reader.read("".join(said), None, None), [{"token": t} for t in said]))
+    (part,) = output.items[0]["content"]
+    assert [each["token"] for each in part["logprobs"]] == tokens[:3]
 
 
 def test_responses(rng):

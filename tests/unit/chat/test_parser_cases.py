@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dsv4_patch.chat import ReplyContext, ReplyParser
+from dsv4_patch.chat import Reply, ReplyContext, ReplyParser
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply import Part
 from dsv4_patch.chat.request import read_tools
@@ -15,6 +15,7 @@ TOOLS = read_tools(Field([tool("tide", port="string", days="integer", tags="arra
 CHAT = ReplyContext(tools=TOOLS)
 THINKING = ReplyContext(thinking=True, tools=TOOLS)
 HULL = invoke("tide", port="Hull")
+DEEP = "[" * 300 + "]" * 300
 
 
 def calls(reply):
@@ -39,7 +40,11 @@ def test_case(case):
 @pytest.mark.parametrize(
     ("attributes", "value", "arguments"),
     [
-        ('name="days" string="true"', "3", '{"days": "3"}'),
+        ('name="days" string="true"', "3", '{"days": 3}'),
+        ('name="days" string="true"', "[3]", '{"days": "[3]"}'),
+        ('name="days" string="true"', "soon", '{"days": "soon"}'),
+        ('name="other" string="true"', "3", '{"other": "3"}'),
+        ('name="tags" string="false"', DEEP, f'{{"tags": "{DEEP}"}}'),
         ('name="port" string="false"', "3", '{"port": 3}'),
         ('name="port"', "3", '{"port": "3"}'),
         ('name="days"', " 3 ", '{"days": 3}'),
@@ -71,6 +76,46 @@ def test_the_schema_is_followed_through_references_and_cycles():
     assert calls(ReplyParser.parse(ReplyContext(tools=tools), text))[0]["arguments"] == {
         "zip": "12345"
     }
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": ["array", "null"]}, [1]),
+        ({"const": [1]}, [1]),
+        ({"anyOf": [{"type": "array"}, {"type": "string"}]}, "[1]"),
+        ({"anyOf": [{"type": "array"}, {"description": "or anything"}]}, "[1]"),
+        ({"oneOf": [{"type": "array"}, {"$ref": "elsewhere.json"}]}, "[1]"),
+    ],
+)
+def test_a_string_is_retyped_only_if_the_schema_allows_no_string(schema, value):
+    context = ReplyContext(tools=read_tools(Field([tool("tide", at=schema)])))
+    (call,) = calls(ReplyParser.parse(context, block(invoke("tide", at="[1]"))))
+    assert call["arguments"] == {"at": value}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        block("<｜DSML｜invoke nam=tide>\n???</｜DSML｜invoke>\n"),
+        block("<｜DSML｜invoke>\n</｜DSML｜invoke>\n"),
+        block(HULL.replace('"tide"', '"nobody')),
+        block(HULL.replace('name="port"', 'nam="port"')),
+        block(invoke("tide", port='CLOSE = "</｜DSML｜parameter>"')),
+        block(HULL).partition("ull")[0],
+        block(HULL).partition("ort")[0],
+        block(HULL).partition("ide")[0],
+    ],
+)
+def test_a_call_that_cannot_be_read_comes_back_as_text_with_its_tags(text):
+    assert ReplyParser.parse(CHAT, text) == Reply(None, text, [])
+
+
+def test_a_call_that_the_model_began_again_is_read_from_its_second_beginning():
+    broken = block(HULL).partition("ull")[0]
+    reply = ReplyParser.parse(CHAT, broken + block(invoke("tide", port="Wick")))
+    assert calls(reply) == [{"name": "tide", "arguments": {"port": "Wick"}}]
+    assert reply.content == broken
 
 
 def test_with_no_tools_markup_stays_text():

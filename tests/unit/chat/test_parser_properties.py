@@ -1,14 +1,17 @@
 """What holds for any output."""
 
 import json
+import re
 import sys
 from itertools import groupby
 
+import jiter
 import pytest
 
 from devkit.runaways import RUNAWAYS
 from dsv4_patch.chat import Reply, ReplyContext, ReplyParser, Revision, encode, read_request
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.lexer import Lexer
 from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Part
 from dsv4_patch.chat.request import read_tools
@@ -59,6 +62,24 @@ def test_arguments_are_json_exactly_when_the_call_has_ended(rng):
     assert seen == {True, False}
 
 
+def test_no_client_can_complete_the_arguments_of_a_cut_off_call():
+    """pydantic's and the Anthropic client's reader stands for those that complete JSON."""
+    output = block(invoke("tide", port="Hull", days=12))
+    for cut in range(output.index("Hull"), output.index("</｜DSML｜invoke>")):
+        events = joined(events_of(CONTEXTS[0], [output[:cut]], truncated=True))
+        with pytest.raises(ValueError, match=r"expected|must be"):
+            jiter.from_json(dict(events)[Part.ARGUMENTS].encode(), partial_mode=True)
+
+
+def test_no_word_vanishes_from_a_turn_that_the_model_ended(rng):
+    for _ in range(1500):
+        tokens = Lexer().feed(randomly.model_output(rng) + " ")
+        places = set(rng.choices(range(len(tokens) or 1), k=3))
+        output = "".join(f" word{at}_ " * (at in places) + t.raw for at, t in enumerate(tokens))
+        reply = repr(Reply.of(events_of(rng.choice(CONTEXTS), [output])))
+        assert all(word in reply for word in re.findall(r"word\d+_", output)), repr(output)
+
+
 def test_a_turn_that_the_encoder_wrote_parses_back_to_itself(rng):
     in_values = (*randomly.WORDS, *randomly.CODE_MARKS, *randomly.THINK_TAGS, *randomly.BLOCK_TAGS)
     for _ in range(500):
@@ -68,7 +89,11 @@ def test_a_turn_that_the_encoder_wrote_parses_back_to_itself(rng):
         calls = [past_call("", "tide") for _ in arguments]
         for call, each in zip(calls, arguments, strict=True):
             call["function"]["arguments"] = json.dumps(each)
-        body = {"tools": [TOOL], "thinking": thinking, "add_generation_prompt": False}
+        body = {
+            "tools": [tool("tide", port="string")],
+            "thinking": thinking,
+            "add_generation_prompt": False,
+        }
         turn = assistant(content, *calls, reasoning=reasoning)
         asked = encode(
             read_request({**body, "messages": [user("?")], "add_generation_prompt": True}),

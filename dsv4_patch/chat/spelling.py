@@ -1,0 +1,71 @@
+"""Tells a control token from the same characters in ordinary tokens, which text alone cannot."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import groupby, islice
+from typing import Any
+
+from dsv4_patch.chat.protocol import DSML, THINK_CLOSE, THINK_OPEN
+
+# A think tag, or the start of a DSML tag up to the end of its marker.
+TAG_MARKER = re.compile(rf"</?(?:think>|｜?{DSML})")
+_LONGEST_MARKER_BYTES = len(f"</｜{DSML}".encode())
+
+
+class Spelling:
+    """Follows one reply's token ids, and answers for each `TAG_MARKER` of its text in turn.
+
+    Markers are matched by their order, not their place, since a server's text lags behind its
+    ids and may lack the end. Ids are decoded only when a marker asks, and then only once.
+    """
+
+    def __init__(self, tokenizer: Any, skip_special_tokens: bool = True) -> None:
+        """`tokenizer` is from `tokenizers` or `transformers`. The flag is the detokenizer's."""
+        self._tokenizer = tokenizer
+        self._skip_special_tokens = skip_special_tokens
+        self._unread: list[int] = []
+        # The last ids that were read, in which the next marker may have begun.
+        self._overlap: list[int] = []
+        self._is_plain: deque[bool] = deque()
+
+    def add(self, ids: Iterable[int]) -> None:
+        """Give each id no later than its text is given to the parser."""
+        self._unread += ids
+
+    def next_is_plain(self) -> bool:
+        """Whether the next marker was spelt in ordinary tokens. False if the ids do not have it."""
+        if not self._is_plain and self._unread:
+            self._read()
+        return bool(self._is_plain) and self._is_plain.popleft()
+
+    def _read(self) -> None:
+        ids, self._unread = self._overlap + self._unread, []
+        texts, control_ends, length = [], set(), 0
+        for control, run in groupby(ids, self._controls.get):
+            for text in [control for _ in run] if control else [self._decode(list(run))]:
+                texts.append(text)
+                length += len(text)
+                if control:
+                    control_ends.add(length)
+        answered = len(TAG_MARKER.findall(self._decode(self._overlap)))
+        known = tuple(self._controls.values())
+        for marker in islice(TAG_MARKER.finditer("".join(texts)), answered, None):
+            self._is_plain.append(marker[0].endswith(known) and marker.end() not in control_ends)
+        # A token that has any text has at least one byte.
+        with_text = (each for each in reversed(ids) if self._decode([each]))
+        self._overlap = list(islice(with_text, _LONGEST_MARKER_BYTES))[::-1]
+
+    @cached_property
+    def _controls(self) -> dict[int, str]:
+        """Another model's tokenizer may lack one. Its characters are then all there is to go by."""
+        controls = {}
+        for marker in (THINK_OPEN, THINK_CLOSE, DSML):
+            encoded = self._tokenizer.encode(marker, add_special_tokens=False)
+            if len(ids := getattr(encoded, "ids", encoded)) == 1:
+                controls[ids[0]] = marker
+        return controls
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=self._skip_special_tokens))
