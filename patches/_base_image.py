@@ -11,7 +11,7 @@ COORDINATOR = (
 )
 
 
-def base_image_patch(name: str, *, symptom: str, upstream: str) -> Patch:
+def base_image_patch(name: str, *, symptom: str, upstream: str, changes_kv: bool = False) -> Patch:
     return Patch(
         name,
         symptom=symptom,
@@ -20,4 +20,5 @@ def base_image_patch(name: str, *, symptom: str, upstream: str) -> Patch:
         delete_when="0.13.0rc3 is no longer supported",
         affects=runs_v4,
         needed_with=BASE_IMAGE_ONLY,
+        changes_kv=changes_kv,
     )

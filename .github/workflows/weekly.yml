@@ -18,4 +18,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      # Mooncake runs in a network namespace, which Ubuntu denies to unprivileged users.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test --weekly

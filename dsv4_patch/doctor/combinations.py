@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from dsv4_patch import kv_exchange
 from dsv4_patch.doctor.finding import Finding, error, warning
 from dsv4_patch.doctor.server import GRAPH_MODE, PLATFORM, RUNNER, Server
+from dsv4_patch.doctor.stand_in import vllm_config_of
 from dsv4_patch.draft_blocks import block_obstacles
 from dsv4_patch.overlay.settings import ENABLE, SWITCH
 
@@ -149,12 +151,27 @@ def retention_interval(server: Server) -> Iterator[Finding]:
             yield error(cause, f"use {max(step, interval // step * step)}")
 
 
+def fused_decode(server: Server) -> Iterator[Finding]:
+    has_the_op = server.source.says("speculative_enable_dispatch_gmm_combine_decode", *PLATFORM)
+    if not has_the_op or server.feature("enable_fused_mc2") != 2:
+        return
+    cause = "the decode op of fused MC2 = 2 applies no SwiGLU limit"
+    if server.is_patched("swiglu-limit") or server.is_patched("routed-expert-limit"):
+        yield warning(f"{cause}, so the overlay runs plain MC2 in its place", "use 1 or 0")
+    else:
+        yield error(f"{cause}, which changes the model's output", "use 1 or 0")
+
+
+def kv_connectors(server: Server) -> Iterator[Finding]:
+    connector = server.launch.document("--kv-transfer-config")
+    is_checked = isinstance(connector, dict) and server.is_patched(kv_exchange.PATCH_NAME)
+    if is_checked and kv_exchange.tag_of(server.overlay, vllm_config_of(server)):
+        yield from (error(*obstacle) for obstacle in kv_exchange.obstacles(connector))
+
+
 def base_image_limits(server: Server) -> Iterator[Finding]:
     if not server.is_base_image:
         return
-    if server.feature("enable_fused_mc2") == 2:
-        cause = "VLLM_ASCEND_ENABLE_FUSED_MC2=2 applies no SwiGLU limit in decode"
-        yield error(f"{cause}, which changes the model's output", "use 1 or 0")
     if server.launch.number("--max-num-batched-tokens", 128) < 128:
         cause = "this release cuts prompts only every 128 tokens"
         yield error(cause, "raise --max-num-batched-tokens to at least 128")
@@ -193,4 +210,5 @@ FOR_ANY_MODEL = (
 FOR_V4 = (
     *(flashcomm_needs_expert_parallel, context_parallel_attention, switch_of_the_release),
     *(block_size, draft_block_size, retention_interval, base_image_limits, prefix_cache),
+    *(fused_decode, kv_connectors),
 )

@@ -19,6 +19,13 @@ from dsv4_patch.checkpoint import (
 from dsv4_patch.doctor.finding import Finding, error, note, warning
 from dsv4_patch.doctor.folder import ALL_FP8, NVFP4, Folder, some
 from dsv4_patch.doctor.server import DRAFTS, Server
+from dsv4_patch.expert_formats import (
+    FLOAT,
+    FLOAT_IN_FUSED_MC2,
+    INT8_ON_A5,
+    expert_formats,
+    takes_int8_activations,
+)
 from dsv4_patch.shards import BadShard, read_header
 
 _FLOATS = ("F32", "BF16", "F16")
@@ -177,10 +184,21 @@ def context_length(server: Server, folder: Folder) -> Iterator[Finding]:
         yield error(f"--max-model-len {given} is more than the model's {longest}", "lower it")
 
 
+def swiglu_limit(server: Server, folder: Folder) -> Iterator[Finding]:
+    if not server.is_patched("routed-expert-limit"):
+        return
+    formats = expert_formats(folder.description, with_drafter=bool(server.drafts))
+    if server.soc and server.soc.family == "A5" and takes_int8_activations(formats):
+        yield error(*INT8_ON_A5)
+    is_quantised = folder.description or server.config.get("quantization_config")
+    if server.feature("enable_fused_mc2") == 1 and (FLOAT in formats or not is_quantised):
+        yield warning(FLOAT_IN_FUSED_MC2, "remove it, or use a W8A8 or W4A8 conversion")
+
+
 def _as_error(obstacle: str) -> Finding:
     cause, _, cure = obstacle.partition(": ")
     return error(cause, cure)
 
 
 IN_ITSELF = (revision_and_drafter, release, number_format, description, router_gate, rotation)
-AGAINST_THE_LAUNCH = (quantisation_flag, drafter_flag, context_length)
+AGAINST_THE_LAUNCH = (quantisation_flag, drafter_flag, context_length, swiglu_limit)

@@ -13,6 +13,7 @@ patch = base_image_patch(
     "chunk-overlap",
     symptom="a long prefill chunk loses the compressor's rows from before it.",
     upstream="0.20.2rc1 pages the compressor's state",
+    changes_kv=True,
 )
 patch.assumes(f"{RUNNER}.initialize_kv_state", f"{ATTENTION}:AscendDSAImpl._forward_prefill")
 

@@ -14,6 +14,7 @@ patch = base_image_patch(
     "config-keys",
     symptom="official config keys are ignored, and V4-Flash's values are used in their place.",
     upstream="0.20.2rc1 uses vllm's own config class",
+    changes_kv=True,
 )
 patch.assumes(f"{MODEL}:DeepseekV4Attention.__init__")
 

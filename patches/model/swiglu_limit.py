@@ -7,14 +7,15 @@ from contextvars import ContextVar
 from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
-from dsv4_patch.overlay.launch import logger
 from dsv4_patch.patches._base_image import base_image_patch
 from dsv4_patch.patches._seams import MODEL
+from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op
 
 patch = base_image_patch(
     "swiglu-limit",
     symptom="the shared expert and most routed paths ignore swiglu_limit.",
     upstream="vllm-ascend commits 88289fc947, 2f69c377b1 and bf3dde7135",
+    changes_kv=True,
 )
 
 _MOE = "vllm_ascend.ops.fused_moe"
@@ -24,6 +25,7 @@ patch.assumes(
     f"{_MOE}.moe_mlp:quant_apply_mlp",
     f"{_MOE}.moe_mlp:unquant_apply_mlp",
 )
+avoid_the_fused_decode_op(patch)
 
 # The routed paths serve every model, and are not told which layer they are running for.
 _running_layers_limit: ContextVar[float | None] = ContextVar("swiglu_limit", default=None)
@@ -31,8 +33,6 @@ _running_layers_limit: ContextVar[float | None] = ContextVar("swiglu_limit", def
 
 @patch.wraps(f"{MODEL}:DeepseekV4MoE.__init__")
 def give_the_limit(init: Callable[..., None], moe: Any, config: Any, **given: Any) -> None:
-    from vllm_ascend import envs
-
     from dsv4_patch.patches.model._swiglu import ClampedActivation
 
     init(moe, config, **given)
@@ -40,11 +40,6 @@ def give_the_limit(init: Callable[..., None], moe: Any, config: Any, **given: An
     moe.experts.dsv4_swiglu_limit = limit
     if moe.shared_experts is not None:
         moe.shared_experts.act_fn = ClampedActivation(moe.shared_experts.act_fn, limit)
-    if envs.VLLM_ASCEND_ENABLE_FUSED_MC2 == 2 and moe.layer_idx == 0:
-        logger.warning(
-            "dsv4-patch: with VLLM_ASCEND_ENABLE_FUSED_MC2=2, decode runs the routed experts in "
-            "dispatch_gmm_combine_decode, which takes no SwiGLU limit. Set it to 1 or 0."
-        )
 
 
 @patch.wraps(f"{_MOE}.fused_moe:AscendFusedMoE.forward_impl", pinned=False)
@@ -65,7 +60,22 @@ def limit_routed_experts(run_experts: Callable[..., Any], *args: Any, **kwargs: 
         return run_experts(*args, **kwargs)
     from dsv4_patch.patches.model._swiglu import LimitedExperts
 
-    with LimitedExperts(limit) as limited:
+    with LimitedExperts(limit, patch.name) as limited:
         result = run_experts(*args, **kwargs)
     limited.check()
     return result
+
+
+@patch.wraps(f"{_MOE}.moe_mlp:quant_apply_mlp")
+def avoid_canns_dequant_op(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Unfused, MC2's branch ends in an op with no limit. The other branch takes the same inputs."""
+    if _running_layers_limit.get() is None or kwargs["fusion"]:
+        return run(*args, **kwargs)
+    from vllm.forward_context import get_forward_context
+
+    context = get_forward_context()
+    communication, context.moe_comm_type = context.moe_comm_type, None
+    try:
+        return run(*args, **kwargs)
+    finally:
+        context.moe_comm_type = communication

@@ -16,6 +16,7 @@ patch = Patch(
     delete_when="upstream passes apply_yarn_scaling=False for these layers",
     affects=runs_v4,
     needed_with=MODEL,
+    changes_kv=True,
 )
 _ROPE = "vllm_ascend.ops.rope_dsv4:ComplexExpRotaryEmbedding"
 patch.assumes(f"{_ROPE}.precompute_freqs_cis")

@@ -11,6 +11,7 @@ patch = base_image_patch(
     "hash-routing",
     symptom="with FlashComm1 on A2, the hash-routed layers get the wrong token ids.",
     upstream="none",
+    changes_kv=True,
 )
 
 _ALL_GATHER = "vllm_ascend.ops.fused_moe.prepare_finalize:PrepareAndFinalizeWithAllGather"

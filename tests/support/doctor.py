@@ -11,6 +11,7 @@ from dsv4_patch.doctor.examination import Examination
 from dsv4_patch.overlay.source import Upstream
 from dsv4_patch.script.shell import Script
 
+EXPORTS = "export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n"
 EXPERT, GATE = "layers.0.ffn.experts.0.w1.weight", "layers.0.ffn.gate.weight"
 MTP = ("mtp.0.e_proj.weight", "mtp.0.head.weight", "mtp.0.emb.tok_emb.weight")
 DSPARK = ("mtp.2.markov_head.markov_w1.weight",)

@@ -21,7 +21,9 @@ def runs_longcat(config: Any) -> bool:
     return runs_lite(config) or FLASH in config.model_config.architectures
 
 
-def longcat_patch(name: str, *, symptom: str, is_for_lite: bool = False) -> Patch:
+def longcat_patch(
+    name: str, *, symptom: str, is_for_lite: bool = False, changes_kv: bool = False
+) -> Patch:
     return Patch(
         name,
         symptom=symptom,
@@ -31,4 +33,5 @@ def longcat_patch(name: str, *, symptom: str, is_for_lite: bool = False) -> Patc
         affects=runs_lite if is_for_lite else runs_longcat,
         needed_with=LITE_MODEL if is_for_lite else ASCENDS_ATTENTION,
         not_needed_with=_LATER_RELEASE,
+        changes_kv=changes_kv,
     )

@@ -12,6 +12,7 @@ from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_p
 patch = longcat_patch(
     "longcat-latent-norms",
     symptom="after a second load, LongCat's attention has lost its LoRA scaling, or has it twice.",
+    changes_kv=True,
 )
 # transformers gives these two norms its default, and not rms_norm_eps.
 _EPSILON = 1e-6

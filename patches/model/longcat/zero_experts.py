@@ -7,7 +7,9 @@ from typing import Any
 from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
 
 patch = longcat_patch(
-    "longcat-zero-experts", symptom="LongCat's tokens are sent to experts that do not exist."
+    "longcat-zero-experts",
+    symptom="LongCat's tokens are sent to experts that do not exist.",
+    changes_kv=True,
 )
 patch.assumes(
     f"{FLASH_MODEL}:LongcatRouter",

@@ -3,6 +3,7 @@
 import pytest
 
 from devkit.stacks import BASE_IMAGE, STACKS
+from support.doctor import EXPORTS, findings
 from support.servers import Servers
 from support.twin import twin_starter
 
@@ -34,3 +35,14 @@ def twin(stack, checkpoint):
 @pytest.fixture
 def soak(stack):
     return stack.soak
+
+
+@pytest.fixture
+def doctor(stack, tmp_path):
+    def doctor(variables, flags, model="/models/DeepSeek-V4", folder=None, **options):
+        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_base_image
+        script = tmp_path / "run.sh"
+        script.write_text(f"{EXPORTS}{own} {variables} vllm serve {model} {flags}")
+        return findings(stack.name, script, folder, **options)
+
+    return doctor

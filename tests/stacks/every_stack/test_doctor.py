@@ -21,7 +21,6 @@ from support.twin import SIZES
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
-EXPORTS = "export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n"
 BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
@@ -61,17 +60,6 @@ LINES = (
     ("", extra(recompute_scheduler_enable=True)),
     ("", f"{extra(recompute_scheduler_enable=True)} {role('kv_producer')}"),
 )
-
-
-@pytest.fixture
-def doctor(stack, tmp_path):
-    def doctor(variables, flags, model="/models/DeepSeek-V4", folder=None, **options):
-        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_base_image
-        script = tmp_path / "run.sh"
-        script.write_text(f"{EXPORTS}{own} {variables} vllm serve {model} {flags}")
-        return findings(stack.name, script, folder, **options)
-
-    return doctor
 
 
 @pytest.fixture(scope="package")
@@ -192,7 +180,11 @@ def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
         ("", "--enforce-eager -cc.cudagraph_mode=FULL", "warning", "no effect", range(99)),
         ("VLLM_PREFIX_CACHE_RETENTION_INTERVAL=100", "", "error", "multiple", range(23, 30)),
         ("", "--prefix-cache-retention-interval 128", "error", "multiple", range(30, 99)),
-        ("VLLM_ASCEND_ENABLE_FUSED_MC2=2", "", "error", "no SwiGLU limit", [13]),
+        ("VLLM_ASCEND_ENABLE_FUSED_MC2=2", "", "warning", "runs plain MC2", range(24)),
+        (
+            *("VLLM_ASCEND_ENABLE_FUSED_MC2=2 VLLM_ASCEND_DSV4_SKIP=model", ""),
+            *("error", "no SwiGLU limit", range(24)),
+        ),
         ("", "--max-num-batched-tokens 64", "error", "at least 128", [13]),
         (
             *("", extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True)),

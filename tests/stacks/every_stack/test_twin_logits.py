@@ -12,12 +12,14 @@ pytestmark = pytest.mark.releases(">=0.20.2rc1")
 UNFUSED = ("--additional-config", '{"ascend_fusion_config": {"fusion_ops_gmmswigluquant": false}}')
 
 
-def test_w8a8_with_mixed_batches_and_a_selecting_indexer(twin, oracle):
+def test_w8a8_with_mixed_batches_and_a_selecting_indexer(stack, twin, oracle):
     with twin((*PAGED, *W8A8), written_with=("--w8a8",)) as server:
         run = server.generate(random_prompts(123, 5, 2100), 8)
     assert has_mixed_batch(run)
     assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
     assert run.ranks[0]["events"]["unmapped reads"] == 0
+    # The shared expert's fused op, which the overlay avoids only where its binding is faulty.
+    assert ("npu_dequant_swiglu_quant" in run.ranks[0]["launches"]) == (stack.name != "0.20.2rc1")
 
 
 def test_unfused_experts_are_limited_only_with_the_patch(twin, oracle):
@@ -73,7 +75,6 @@ def test_compiled_with_decode_replayed_from_graphs(twin, oracle):
     [
         ("window-rope", ()),
         pytest.param("shared-expert-limit", (), marks=pytest.mark.releases("<0.23.0rc1")),
-        pytest.param("shared-expert-limit", W8A8, marks=pytest.mark.releases("==0.20.2rc1")),
         pytest.param("routed-expert-limit", W8A8, marks=pytest.mark.releases("==0.24.0rc1")),
     ],
     ids=lambda each: each if isinstance(each, str) else "w8a8" if each else "float",

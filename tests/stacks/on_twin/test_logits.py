@@ -125,13 +125,10 @@ def test_w8a8(twin, oracle, variables):
 def test_w8a8_in_the_devices_own_precisions(image, checkpoint, oracle):
     """bf16 and the int8 indexer move single logits far, so only the typical row is held."""
     folder = checkpoint("--w8a8")
-    # A2 never takes this path, but is warned of it like A3.
-    variables = PATCHED | FORK | {"VLLM_ASCEND_ENABLE_FUSED_MC2": "2"}
-    with serve_on_twin(image, folder, (*EAGER, *W8A8, *mtp(1)), **variables) as server:
+    with serve_on_twin(image, folder, (*EAGER, *W8A8, *mtp(1)), **PATCHED | FORK) as server:
         run = in_chunks(server, 512, 2200, new_tokens=20)
     assert oracle.logit_error(folder, run).median < 0.08
     assert run.accepted > 0
-    assert "dispatch_gmm_combine_decode, which takes no" in server.server.log.read_text()
 
 
 @slow

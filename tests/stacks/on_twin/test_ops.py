@@ -9,7 +9,7 @@ from support.launching import PATCHED, STOCK, execute
 IN_STACK = Path(__file__).with_name("in_stack")
 PATHS = (
     *("float", "fused", "fused with eplb", "unfused"),
-    *("mc2 fused", "mc2 with eplb", "fused mc2"),
+    *("mc2 fused", "mc2 unfused", "mc2 with eplb", "fused mc2", "fused mc2 in mode 2"),
 )
 
 

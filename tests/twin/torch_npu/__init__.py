@@ -12,8 +12,8 @@ from torch_npu import _C, npu
 __all__ = ["_C", "npu"]
 __version__ = torch.__version__
 
-# Number formats of the Ascend 950, which are only named at import.
-float4_e2m1fn_x2, float8_e8m0fnu, hifloat8 = object(), object(), object()
+# Number formats of the Ascend 950, which torch_npu names by integers.
+float4_e2m1fn_x2, float8_e8m0fnu, hifloat8 = 296, 293, 290
 
 
 def _autoload():

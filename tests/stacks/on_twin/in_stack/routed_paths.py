@@ -3,18 +3,26 @@
 A server on the twin reaches only two of these, as the others need A3, 16 ranks or EPLB.
 """
 
+from functools import partial
 from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
 from vllm.forward_context import override_forward_context
 
+import torch_npu
 from dsv4_patch.patches.model.swiglu_limit import note_the_layer
 from dsv4_twin.device import power_on
+from dsv4_twin.ops.experts import dequant_swiglu_quant
 
 LIMIT = 0.5
 custom_ops, _ = power_on()["ring_state"]
+# CANN's op is vllm-ascend's later one without the clamping mode. Only stock calls it.
+torch_npu.npu_dequant_swiglu_quant = partial(
+    dequant_swiglu_quant, swiglu_mode=0, clamp_limit=0, glu_alpha=1.0, glu_bias=0.0
+)
 
+from vllm_ascend import ascend_forward_context  # noqa: E402
 from vllm_ascend.ascend_forward_context import MoECommType  # noqa: E402
 from vllm_ascend.ops.fused_moe import moe_comm_method as methods  # noqa: E402
 
@@ -57,12 +65,20 @@ def fused_mc2_is_given_the_limit():
     return limits == [LIMIT]
 
 
+def mode_2_avoids_its_decode_op():
+    config = SimpleNamespace(architectures=["DeepseekV4ForCausalLM"], hf_config=SimpleNamespace())
+    config = SimpleNamespace(model_config=config, speculative_config=None)
+    return not ascend_forward_context.speculative_enable_dispatch_gmm_combine_decode(config)
+
+
 gather, mc2 = MoECommType.ALLGATHER, MoECommType.MC2
 print("float ->", is_limited(gather, quantised=False))
 print("fused ->", is_limited(gather))
 print("fused with eplb ->", is_limited(gather, dynamic_eplb=True))
 print("unfused ->", is_limited(gather, fusion=False))
 print("mc2 fused ->", is_limited(mc2))
+print("mc2 unfused ->", is_limited(mc2, fusion=False))
 print("mc2 with eplb ->", is_limited(mc2, dynamic_eplb=True))
 print("fused mc2 ->", fused_mc2_is_given_the_limit())
+print("fused mc2 in mode 2 ->", mode_2_avoids_its_decode_op())
 print("another model ->", is_limited(gather, limit=None, quantised=False))

@@ -1,8 +1,7 @@
 """vllm-ascend from 0.20.2rc1 on, which keeps the window and the compressor's state in pages."""
 
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from importlib import import_module
-from importlib.metadata import version
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -26,11 +25,7 @@ _CUSTOM_OPS = {
     "npu_rms_norm_cast": elementwise.rms_norm_cast,
     "npu_hc_pre_v2": hyper_connections.hc_pre,
     "npu_moe_init_routing_custom": experts.init_routing,
-    "npu_dequant_swiglu_quant": partial(
-        experts.dequant_swiglu_quant,
-        # Its first tiling code takes the branch that clamps only when there are groups.
-        clamps_ungrouped_rows=not version("vllm-ascend").startswith("0.20."),
-    ),
+    "npu_dequant_swiglu_quant": experts.dequant_swiglu_quant,
     "grouped_matmul_swiglu_quant_weight_nz": experts.grouped_swiglu_quant_list,
 }
 

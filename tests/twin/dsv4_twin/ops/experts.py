@@ -90,9 +90,8 @@ def grouped_swiglu_quant_list(swiglu_limit, **rest):
 
 
 def dequant_swiglu_quant(
-    x, weight_scale, activation_scale, group_index, swiglu_mode, clamp_limit, *,
-    clamps_ungrouped_rows, **rest,
-):  # fmt: skip
+    x, weight_scale, activation_scale, group_index, swiglu_mode, clamp_limit, **rest
+):
     require_settings(rest, bias=None, quant_scale=None, activate_left=True, quant_mode=1)
     require_settings(rest, glu_alpha=1.0, glu_bias=0.0)
     scales = weight_scale.reshape(-1, x.shape[1]).float()
@@ -102,7 +101,7 @@ def dequant_swiglu_quant(
             (scales, unwritten(len(x) - len(scales), x.shape[1], dtype=scales.dtype))
         )
     both = x.float() * scales * activation_scale[:, None]
-    if swiglu_mode == 1 and clamp_limit > 0 and (group_index is not None or clamps_ungrouped_rows):
+    if swiglu_mode == 1 and clamp_limit > 0:
         _clamp(both, clamp_limit)
     return dynamic_quant(swiglu(both))
 

@@ -1,0 +1,149 @@
+"""real_servers.py SCENARIO CONNECTOR STACK IMAGE MODEL MOONCAKE OUTPUT
+
+Servers on the twin exchange KV through Mooncake. Run it where there is only loopback.
+"""
+
+import json
+import re
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from devkit.image import Image
+from devkit.server import BASE_IMAGE_V4, DIRECT, FORK, OVERLAY_ON, background, free_port
+from devkit.twin import random_prompts, serve_on_twin
+
+SCENARIO, CONNECTOR = sys.argv[1:3]
+STACK, IMAGE, MODEL, MOONCAKE, OUTPUT = map(Path, sys.argv[3:])
+image = Image(STACK, IMAGE)
+
+SKIPPED = {"patched": "", "stock": "all", "unchecked": "kv-agreement"}
+FLAGS = (
+    *("--max-model-len", "9000", "--max-num-seqs", "4", "--max-num-batched-tokens", "1024"),
+    *("--enforce-eager", "--no-disable-hybrid-kv-cache-manager"),
+    *("--distributed-executor-backend", "mp"),
+)
+VARIABLES = {
+    **OVERLAY_ON | BASE_IMAGE_V4 | FORK,
+    "PYTHONPATH": str(MOONCAKE / "python"),
+    "LD_LIBRARY_PATH": str(MOONCAKE / "native/lib"),
+    "PYTHONHASHSEED": "0",
+}
+# How long a prefill node keeps blocks that nobody asks for, by each release's name for it.
+TIMEOUTS = ("VLLM_NIXL_ABORT_REQUEST_TIMEOUT", "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT")
+TO_PREFILL = {"do_remote_decode": True, "do_remote_prefill": False}
+# Far longer than a loaded machine takes, and shorter than the default of those timeouts.
+PATIENCE = 240
+
+
+@contextmanager
+def node(kind, role, extra, flags=(), **variables):
+    config = {"kv_connector": CONNECTOR, "kv_role": role, "kv_port": free_port()}
+    config["kv_connector_extra_config"] = extra
+    flags = (*FLAGS, *flags, "--kv-transfer-config", json.dumps(config))
+    variables |= VARIABLES | {"VLLM_ASCEND_DSV4_SKIP": SKIPPED[kind]}
+    with serve_on_twin(image, MODEL, flags, **variables) as server:
+        yield server
+
+
+def half(kind, role, timeout=None):
+    sizes = {"dp_size": 1, "tp_size": 1}
+    extra, variables = {"prefill": sizes, "decode": sizes}, {}
+    if timeout:
+        variables = dict.fromkeys(TIMEOUTS, str(timeout))
+        extra["kv_lease_duration"] = timeout
+    return node(kind, role, extra, ("--no-enable-prefix-caching",), **variables)
+
+
+def generate(server, name, prompt, new_tokens, params=None):
+    """On 0.13.0rc3 both halves need the same request id."""
+    sampling = {"max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
+    sampling |= {"logprobs": 5, "detokenize": False, "extra_args": {"kv_transfer_params": params}}
+    body = {"request_id": name, "token_ids": prompt, "sampling_params": sampling}
+    return server._post("/inference/v1/generate", body | {"kv_transfer_params": params})
+
+
+def metric(server, name):
+    with DIRECT.open(f"{server.server.url}/metrics") as response:
+        values = re.findall(rf"^vllm:{name}\S* (\S+)", response.read().decode(), re.MULTILINE)
+    return sum(map(float, values))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (is_met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return is_met
+
+
+def has_freed_its_blocks(prefill):
+    """An idle engine hears of a release, or sees a timeout, only when it next takes a step."""
+    generate(prefill, f"nudge-{time.monotonic_ns()}", [5, 6, 7], 1)
+    return metric(prefill, "kv_cache_usage_perc") == 0
+
+
+def top_logprobs(reply):
+    """Of the last token, as on 0.13.0rc3 the first is the prefill node's."""
+    return sorted(
+        each["logprob"] for each in reply["choices"][0]["logprobs"]["content"][-1]["top_logprobs"]
+    )
+
+
+def hand_over(name, prefill, decode):
+    (prompt,) = random_prompts(700)
+    handoff = generate(prefill, name, prompt, 1, TO_PREFILL)["kv_transfer_params"]
+    before = metric(decode, "external_prefix_cache_hits_total")
+    reply = generate(decode, name, prompt, 2 if "new_token_id" in handoff else 1, handoff)
+    loaded = metric(decode, "external_prefix_cache_hits_total") > before
+    alone = generate(decode, f"{name}, alone", prompt + reply["choices"][0]["token_ids"][:-1], 1)
+    error = max(abs(a - b) for a, b in zip(top_logprobs(reply), top_logprobs(alone), strict=True))
+    freed = eventually(lambda: has_freed_its_blocks(prefill))
+    return {"loaded": loaded, "error": error, "freed": freed}
+
+
+def pairs():
+    found = {}
+    with half("patched", "kv_consumer") as decode:
+        for kind in ("patched", "stock"):
+            with half(kind, "kv_producer") as prefill:
+                found[f"{kind} to patched"] = hand_over(kind, prefill, decode)
+    with half("stock", "kv_consumer") as decode:
+        for kind, timeout in (("patched", 6), ("unchecked", None)):
+            with half(kind, "kv_producer", timeout) as prefill:
+                found[f"{kind} to stock"] = hand_over(kind, prefill, decode)
+    return found
+
+
+def pool():
+    port, settings = free_port(), OUTPUT / "mooncake.json"
+    store = {"metadata_server": "P2PHANDSHAKE", "master_server_address": f"127.0.0.1:{port}"}
+    settings.write_text(json.dumps(store | {"protocol": "ascend", "global_segment_size": "1GB"}))
+    master = [MOONCAKE / "python/mooncake/mooncake_master", f"--rpc_port={port}"]
+
+    def member(kind):
+        extra = {"backend": "mooncake", "lookup_rpc_port": str(free_port())}
+        flags = ("--block-size", "32")
+        return node(kind, "kv_both", extra, flags, MOONCAKE_CONFIG_PATH=str(settings))
+
+    def reads(server, prompt):
+        DIRECT.open(f"{server.server.url}/reset_prefix_cache", data=b"").close()
+        before = metric(server, "external_prefix_cache_hits_total")
+        generate(server, f"read-{time.monotonic_ns()}", prompt, 1)
+        return metric(server, "external_prefix_cache_hits_total") > before
+
+    stocks, patcheds = random_prompts(4200, 4300)
+    with background(image, master, OUTPUT / "master.log", **VARIABLES), member("stock") as stock:
+        found = {"stock reads its own": eventually(lambda: reads(stock, stocks))}
+        with member("patched") as patched:
+            found["patched reads stock's"] = reads(patched, stocks)
+            found["patched reads its own"] = eventually(lambda: reads(patched, patcheds))
+            found["stock reads patched's"] = reads(stock, patcheds)
+        with member("unchecked") as unchecked:
+            found["unchecked reads stock's"] = reads(unchecked, patcheds)
+    return found
+
+
+found = {"pairs": pairs, "pool": pool}[SCENARIO]()
+print(found)
+(OUTPUT / "found.json").write_text(json.dumps(found))
