@@ -1,11 +1,12 @@
 """Rewrites a Responses request as the parts of a chat-completions body."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.request import EFFORTS, text_parts
+from dsv4_patch.chat.request import EFFORTS, past_reasoning, text_parts
 
 _ROLES = ("system", "developer", "user", "assistant")
 
@@ -16,7 +17,9 @@ def read_item(item: Field) -> Json | None:
     if kind == "message":
         role = item["role"].one_of(_ROLES)
         texts = text_parts(item["content"], role)
-        return {"role": role, "content": "".join(texts) if role == "assistant" else texts}
+        if role == "assistant":
+            return {"role": role, "content": "".join(texts), "reasoning": past_reasoning(item)}
+        return {"role": role, "content": texts}
     if kind == "reasoning":
         parts = list(item["content"].items()) or item["summary"].items()
         return {"role": "assistant", "reasoning": "".join(part["text"].text() for part in parts)}
@@ -45,19 +48,32 @@ def is_unfinished(last: Field) -> bool:
 def join_turns(messages: Iterable[Mapping[str, Any]]) -> list[Json]:
     """The reasoning, text and calls of one turn are items of their own, but one message."""
     joined: list[Json] = []
-    for message in messages:
-        if message["role"] != "assistant":
-            joined.append(dict(message))
-            continue
-        turn = joined[-1] if joined and joined[-1]["role"] == "assistant" else None
-        has_spoken = turn and (turn["content"] or turn["tool_calls"])
-        if turn is None or (message.get("reasoning") and has_spoken):
-            turn = {"role": "assistant", "reasoning": "", "content": "", "tool_calls": []}
-            joined.append(turn)
-        turn["reasoning"] += message.get("reasoning") or ""
-        turn["content"] += message.get("content") or ""
-        turn["tool_calls"] += message.get("tool_calls") or ()
+    for is_assistant, run in groupby(messages, key=lambda each: each["role"] == "assistant"):
+        alike = list(run)
+        joined += map(_joined, _assistant_turns(alike)) if is_assistant else map(dict, alike)
     return joined
+
+
+def _assistant_turns(run: Iterable[Mapping[str, Any]]) -> Iterator[list[Mapping[str, Any]]]:
+    """Reasoning that follows text or a call begins another turn."""
+    turn: list[Mapping[str, Any]] = []
+    has_spoken = False
+    for message in run:
+        if has_spoken and message.get("reasoning"):
+            yield turn
+            turn, has_spoken = [], False
+        turn.append(message)
+        has_spoken |= bool(message.get("content") or message.get("tool_calls"))
+    yield turn
+
+
+def _joined(turn: list[Mapping[str, Any]]) -> Json:
+    return {
+        "role": "assistant",
+        "reasoning": "".join(each.get("reasoning") or "" for each in turn),
+        "content": "".join(each.get("content") or "" for each in turn),
+        "tool_calls": [call for each in turn for call in each.get("tool_calls") or ()],
+    }
 
 
 def chat_options(body: Mapping[str, Any], tools: Iterable[Json]) -> Json:

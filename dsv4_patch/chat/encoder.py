@@ -14,6 +14,17 @@ from dsv4_patch.chat.revision import Revision
 
 _ANY_MARKER = re.compile(f"({'|'.join(map(re.escape, protocol.MARKERS))})")
 _USER_SIDE = ("user", "tool", "system")
+_FRAMES = {
+    "tool": ("<tool_result>", "</tool_result>"),
+    "system": ("<system-reminder>\n", "\n</system-reminder>"),
+}
+# The frames are ordinary text, and the format has no escapes. So where a
+# message spells a closing tag, its tokens are cut inside a word that the real tag has whole.
+_RESULT_CLOSER = ("</to", "ol_result>")
+_REMINDER_CLOSER = ("</sys", "tem-reminder>")
+_STRING_ATTRIBUTE = ('" str', 'ing="')
+# Stands where two pieces of text are not to be tokenised as one.
+_CUT = Marker()
 
 
 def encode(conversation: Conversation, revision: Revision) -> Prompt:
@@ -50,6 +61,19 @@ class _Encoder:
 
     def _text(self, text: str) -> None:
         self._pieces.append(text)
+
+    def _text_without(self, tags: Sequence[tuple[str, str]], text: str) -> None:
+        """Writes the text so that none of these tags, each given as two halves, has its own ids."""
+        if not tags:
+            self._text(text)
+            return
+        (head, tail), *others = tags
+        start = 0
+        while (found := text.find(head + tail, start)) >= 0:
+            self._text_without(others, text[start : found + len(head)])
+            self._pieces.append(_CUT)
+            start = found + len(head)
+        self._text_without(others, text[start:])
 
     def _preamble(self, systems: list[Message]) -> None:
         conversation = self._conversation
@@ -94,7 +118,7 @@ class _Encoder:
             self._text(first.content)
         else:
             self._markup(protocol.USER)
-            self._text("\n\n".join(self._user_blocks(turn)))
+            self._user_blocks(turn)
             for message in turn:
                 self._tools(message.tools)
                 self._response_schema(message.response_schema)
@@ -105,18 +129,21 @@ class _Encoder:
             self._markup(protocol.TASKS[task])
         self._after_task = task is not None
 
-    def _user_blocks(self, turn: list[Message]) -> Iterator[str]:
+    def _user_blocks(self, turn: list[Message]) -> None:
         """Results take the order of the calls, as that is all that ties them to the calls."""
         results = [message for message in turn if message.role == "tool"]
         results.sort(key=lambda result: self._call_order.get(result.answers_call, 0))
         next_result = iter(results)
-        for message in turn:
-            if message.role == "tool":
-                yield f"<tool_result>{next(next_result).content}</tool_result>"
-            elif message.role == "system" and message.content:
-                yield f"<system-reminder>\n{message.content}\n</system-reminder>"
-            elif message.content:
-                yield message.content
+        # Agents write reminders into a user's message, and those are ordinary prompts.
+        has_frames = any(message.role in _FRAMES for message in turn)
+        closers = (_RESULT_CLOSER, _REMINDER_CLOSER) if has_frames else (_RESULT_CLOSER,)
+        blocks = (next(next_result) if each.role == "tool" else each for each in turn)
+        shown = (block for block in blocks if block.content or block.role == "tool")
+        for index, block in enumerate(shown):
+            opener, closer = _FRAMES.get(block.role, ("", ""))
+            self._text(f"\n\n{opener}" if index else opener)
+            self._text_without(closers, block.content)
+            self._text(closer)
 
     def _cue(self, thinking: bool) -> None:
         self._markup(
@@ -146,7 +173,8 @@ class _Encoder:
         for key, value in call.arguments.items():
             is_string = isinstance(value, str)
             self._markup(f"<{protocol.DSML}parameter")
-            self._text(f' name="{key}" string="{_json(is_string)}">')
+            self._text_without([_STRING_ATTRIBUTE], f' name="{key}')
+            self._text(f'" string="{_json(is_string)}">')
             self._text(value if is_string else _json(value))
             self._markup(f"</{protocol.DSML}parameter>\n")
         if not call.arguments:
@@ -193,12 +221,12 @@ def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
 
 def _merged(pieces: list[str]) -> Iterator[str]:
     """Tokens span the joins between texts, so each run of text is tokenised as one."""
-    for is_marker, run in groupby(filter(None, pieces), key=lambda each: isinstance(each, Marker)):
+    for is_marker, run in groupby(pieces, key=lambda each: isinstance(each, Marker)):
         if is_marker:
-            yield from run
-        else:
+            yield from (marker for marker in run if marker is not _CUT)
+        elif text := "".join(run):
             # Half a surrogate pair gets here from an escape in JSON, and goes back to being one.
-            yield "".join(run).encode(errors="backslashreplace").decode()
+            yield text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _json(value: object) -> str:

@@ -1,18 +1,31 @@
 """Typed access to a JSON request, with errors that name the field."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from dsv4_patch.chat.conversation import RequestError
 
+_LONGEST_KEY_SHOWN = 100
 
-@dataclass(frozen=True)
+
 class Field:
     """A value and its path. Null and absent are the same, as clients use them alike."""
 
-    value: Any
-    path: str = ""
+    __slots__ = ("_key", "_parent", "value")
+
+    def __init__(self, value: Any, key: str | int = "", parent: "Field | None" = None) -> None:
+        self.value = value
+        self._key = key
+        self._parent = parent
+
+    @property
+    def path(self) -> str:
+        """Built on demand: under a long key, a path for each child would take quadratic time."""
+        above = self._parent.path if self._parent else ""
+        if isinstance(self._key, int):
+            return f"{above}[{self._key}]"
+        key = self._key[:_LONGEST_KEY_SHOWN].encode(errors="backslashreplace").decode()
+        return f"{above}.{key}" if above and key else above or key
 
     def refuse(self, problem: str) -> NoReturn:
         raise RequestError(self.path or "body", problem)
@@ -22,7 +35,7 @@ class Field:
         return self.value is not None
 
     def __getitem__(self, key: str) -> "Field":
-        return Field(self.object().get(key), f"{self.path}.{key}" if self.path else key)
+        return Field(self.object().get(key), key, self)
 
     def object(self) -> Mapping[str, Any]:
         if self.given and not isinstance(self.value, Mapping):
@@ -38,7 +51,7 @@ class Field:
         except ValueError as error:
             self.refuse(str(error))
         for index, item in enumerate(items):
-            yield Field(item, f"{self.path}[{index}]")
+            yield Field(item, index, self)
 
     def text(self) -> str:
         if self.given and not isinstance(self.value, str):

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.request import read_tools
@@ -44,15 +45,17 @@ def check_shapes(body: Field) -> None:
 def check_options(options: Field, vocabulary_size: int) -> None:
     """For fields that have their declared types."""
     for name in options.object():
-        for leaf in _leaves(options[name], options[name]):
-            # Tools reach the engine only as prompt text.
-            if name != "tools":
+        for leaf in leaves(options[name]):
+            # Tools reach the engine only as prompt text, but a response repeats them.
+            if name != "tools" or "input" in options.object():
                 _check_sendable(leaf)
             is_token = name in _HOLD_TOKEN_IDS and isinstance(leaf.value, int)
             if is_token and not 0 <= leaf.value < vocabulary_size:
                 leaf.refuse(f"must hold token ids from 0 to {vocabulary_size - 1}")
     if options["n"].given and not 1 <= options["n"].value <= MAX_CHOICES:
         options["n"].refuse(f"must be from 1 to {MAX_CHOICES}")
+    if options["truncate_prompt_tokens"].value == 0:
+        options["truncate_prompt_tokens"].refuse("must not be 0, which leaves no prompt")
     if not all(key.strip().isdecimal() for key in options["logit_bias"].object()):
         options["logit_bias"].refuse("must have token ids as its keys")
     for word in options["bad_words"].items():
@@ -61,21 +64,33 @@ def check_options(options: Field, vocabulary_size: int) -> None:
     _check_grammar(options["response_format"], options["structured_outputs"])
 
 
-def _leaves(field: Field, top: Field, depth: int = 0) -> Iterator[Field]:
-    if depth > MAX_NESTING:
-        top.refuse(f"is nested more than {MAX_NESTING} deep")
-    if isinstance(field.value, Mapping):
-        for key in field.value:
-            Field(key, field.path).check_unicode()
-            yield from _leaves(field[key], top, depth + 1)
-    elif isinstance(field.value, list) and set(map(type, field.value)) == {int}:
-        # A prompt may be a million ids, and only its extremes can be out of range.
-        yield from (Field(extreme(field.value), field.path) for extreme in (min, max))
-    elif isinstance(field.value, list):
-        for item in field.items():
-            yield from _leaves(item, top, depth + 1)
-    else:
-        yield field
+def leaves(top: Field) -> Iterator[Field]:
+    """The keys and scalars that a check could refuse: not ASCII text, a boolean or null."""
+    level = [top]
+    for _ in range(MAX_NESTING + 1):
+        below: list[Field] = []
+        for field in level:
+            if isinstance(field.value, Mapping):
+                yield from (Field(key, "", field) for key in field.value if not key.isascii())
+                below += _suspects(field, field.value.items())
+            elif isinstance(field.value, list) and set(map(type, field.value)) == {int}:
+                # A prompt may be a million ids, and only its extremes can be out of range.
+                yield from (Field(extreme(field.value), "", field) for extreme in (min, max))
+            elif isinstance(field.value, list):
+                below += _suspects(field, enumerate(field.value))
+            else:
+                yield field
+        if not below:
+            return
+        level = below
+    top.refuse(f"is nested more than {MAX_NESTING} deep")
+
+
+def _suspects(parent: Field, children: Iterable[tuple[str | int, Any]]) -> Iterator[Field]:
+    for key, value in children:
+        is_harmless = value.isascii() if isinstance(value, str) else isinstance(value, bool | None)
+        if not is_harmless:
+            yield Field(value, key, parent)
 
 
 def _check_sendable(leaf: Field) -> None:

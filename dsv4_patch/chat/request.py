@@ -1,6 +1,5 @@
 """Reads an OpenAI chat-completions body into a `Conversation`."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any, Literal
 
 from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall, Tool
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.json_reader import JsonReader, TooManyValues
 from dsv4_patch.chat.protocol import TASKS
 from dsv4_patch.chat.values import refuse_constant
 
@@ -23,9 +23,11 @@ EFFORTS: dict[str, Effort | None] = {
     "ultra": "max",
 }
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_THINKING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 # It differs on every request, so it would defeat any prefix cache. Some converters glue the
 # next text straight onto its last `key=value;`.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header(?::(?: *[\w-]+=[^;\s]*;?)+|.*)\s*")
+_LONGEST_HEADER = 4096
 
 
 def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> Conversation:
@@ -37,7 +39,9 @@ def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> C
     listed = list(request["messages"].items())
     if not listed:
         request["messages"].refuse("must hold at least one message")
-    messages = tuple(map(_message, listed))
+    # One reader, so that the arguments of all the calls share its limit.
+    reader = JsonReader(parse_constant=refuse_constant)
+    messages = tuple(_message(each, reader) for each in listed)
     thinking, effort = read_thinking(request, defaults)
     response_format = request["response_format"]
     schema = response_format["json_schema"]["schema"]
@@ -70,18 +74,19 @@ def read_thinking(request: Field, defaults: Mapping[str, Any] = {}) -> tuple[boo
 
 
 def _thinking(request: Field, thinking: bool, effort: Effort | None) -> tuple[bool, Effort | None]:
-    """An explicit switch decides; failing that, asking for an effort implies thinking."""
+    """An effort of `none` turns thinking off. Else a switch decides, and then any other effort."""
     options = request["chat_template_kwargs"]
+    has_no_effort = False
     for field in (options["reasoning_effort"], request["reasoning_effort"]):
         if field.given:
             effort = EFFORTS[field.one_of(EFFORTS)]
-            thinking = effort is not None
+            thinking, has_no_effort = True, effort is None
     for switch in (request["thinking"], options["enable_thinking"], options["thinking"]):
         if isinstance(switch.value, Mapping):
             thinking = switch["type"].one_of(("enabled", "adaptive", "disabled")) != "disabled"
         else:
             thinking = switch.flag(default=thinking)
-    return thinking, effort
+    return thinking and not has_no_effort, effort
 
 
 def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]:
@@ -98,11 +103,11 @@ def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]
 
 def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation:
     if isinstance(choice.value, Mapping):
-        name = choice["function"]["name"]
-        tools = tuple(tool for tool in conversation.tools if tool.name == name.name())
+        name = choice["function"]["name"].name()
+        tools = tuple(tool for tool in conversation.tools if tool.name == name)
         if not tools:
-            name.refuse("is not one of the tools")
-        return replace(conversation, tools=tools, must_call=True, named_tool=name.name())
+            choice["function"]["name"].refuse("is not one of the tools")
+        return replace(conversation, tools=tools, must_call=True, named_tool=name)
     mode = choice.one_of(("auto", "none", "required")) if choice.given else "auto"
     if mode == "none":
         messages = tuple(replace(message, tools=()) for message in conversation.messages)
@@ -112,19 +117,19 @@ def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation
     return replace(conversation, must_call=mode == "required")
 
 
-def _message(message: Field) -> Message:
+def _message(message: Field, reader: JsonReader) -> Message:
     role = message["role"].one_of(ROLES)
     parts = text_parts(message["content"], role)
     if role == "system":
-        stripped = ((part, _BILLING_HEADER.sub("", part)) for part in parts)
+        stripped = ((part, _without_billing_header(part)) for part in parts)
         parts = [rest for part, rest in stripped if rest or not part]
     task = message["task"].one_of(TASKS) if message["task"].given else None
     read = Message(role, "\n\n".join(parts), task=task)
     if role == "assistant":
         return replace(
             read,
-            reasoning=message["reasoning"].text() or message["reasoning_content"].text(),
-            calls=tuple(_past_call(call) for call in message["tool_calls"].items()),
+            reasoning=past_reasoning(message),
+            calls=tuple(_past_call(call, reader) for call in message["tool_calls"].items()),
             without_eos=message["wo_eos"].flag(),
         )
     if role == "tool":
@@ -135,12 +140,38 @@ def _message(message: Field) -> Message:
     return read
 
 
+def _without_billing_header(text: str) -> str:
+    header = _BILLING_HEADER.match(text, endpos=_LONGEST_HEADER)
+    return text[header.end() :] if header else text
+
+
+def past_reasoning(message: Field) -> str:
+    """An assistant message's reasoning, from a field of its own or else from its content."""
+    content = message["content"]
+    parts = () if isinstance(content.value, str) else filter(_is_thinking, content.items())
+    own = message["reasoning"].text() or message["reasoning_content"].text()
+    return own or "".join(map(_thought, parts))
+
+
+def _is_thinking(part: Field) -> bool:
+    return isinstance(part.value, Mapping) and part["type"].value in _THINKING_PARTS
+
+
+def _thought(part: Field) -> str:
+    """Clients name the field after the part, or `text`. Mistral's holds a list of text parts."""
+    given = next((part[key] for key in ("thinking", "reasoning") if part[key].given), part["text"])
+    if isinstance(given.value, list):
+        return "".join(each["text"].text() for each in given.items())
+    return given.text()
+
+
 def text_parts(content: Field, role: str) -> list[str]:
     if isinstance(content.value, str):
         return [content.text()]
     if not content.given and role == "user":
         content.refuse("is required")
-    return [_part_text(part, role) for part in content.items()]
+    said = (part for part in content.items() if role != "assistant" or not _is_thinking(part))
+    return [_part_text(part, role) for part in said]
 
 
 def _part_text(part: Field, role: str) -> str:
@@ -152,22 +183,25 @@ def _part_text(part: Field, role: str) -> str:
         return text.text() if text.given else text.refuse("is required")
     if role == "tool":
         return f"[Unsupported {kind}]"
+    if _is_thinking(part):
+        return _thought(part)
     part["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
 
 
-def _past_call(call: Field) -> PastCall:
+def _past_call(call: Field, reader: JsonReader) -> PastCall:
     function = call["function"]
-    return PastCall(
-        call["id"].text() or None, function["name"].name(), _arguments(function["arguments"])
-    )
+    arguments = _arguments(function["arguments"], reader)
+    return PastCall(call["id"].text() or None, function["name"].name(), arguments)
 
 
-def _arguments(arguments: Field) -> Mapping[str, Any]:
+def _arguments(arguments: Field, reader: JsonReader) -> Mapping[str, Any]:
     if not arguments.given or isinstance(arguments.value, Mapping):
         return arguments.object()
     text = arguments.text()
     try:
-        parsed = json.loads(text, parse_constant=refuse_constant)
-    except (ValueError, RecursionError):
+        parsed = reader.read(text)
+    except TooManyValues as error:
+        arguments.refuse(f"with the calls before it, {error}")
+    except ValueError:
         parsed = None
     return parsed if isinstance(parsed, dict) else {"arguments": text}

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from dsv4_patch.base_image import missing_mtp_copies, obstacles
-from dsv4_patch.chat.revision import REFERENCE_ENCODER, REVISION_VARIABLE, detect_revision
+from dsv4_patch.chat.revision import REVISION_VARIABLE, UnknownRevision, detect_revision
 from dsv4_patch.checkpoint import (
     DESCRIPTION,
     DSPARK_MODEL,
@@ -47,17 +46,32 @@ def files(server: Server, folder: Folder) -> Iterator[Finding]:
 
 
 def revision_and_drafter(server: Server, folder: Folder) -> Iterator[Finding]:
-    encoder = None
-    with suppress(OSError):
-        encoder = (folder.path / REFERENCE_ENCODER).read_bytes()
+    setting, folders = server.launch.get(REVISION_VARIABLE), [str(folder.path)]
     try:
-        found = detect_revision(server.config, encoder, server.launch.get(REVISION_VARIABLE))
+        found = detect_revision(server.config, setting=setting, folders=folders)
         yield note(f"the revision is {found.revision.value} ({found.evidence})")
+    except UnknownRevision as problem:
+        is_needed = _writes_prompts(server)
+        yield (
+            error(problem.cause, problem.remedy, absent=True) if is_needed else note(problem.cause)
+        )
     except ValueError as problem:
         yield error(str(problem), "correct it")
     drafter = {"mtp": "MTP", "dspark": "DSpark"}.get(drafter_of(server.config, folder.names) or "")
     basis = "its tensor names" if folder.names else "config.json alone, which can mislead"
     yield note(f"its drafter is {drafter}, by {basis}" if drafter else "it has no drafter")
+
+
+def _writes_prompts(server: Server) -> bool:
+    """After the base image, vllm itself chooses the tokenizer mode for a V4 checkpoint."""
+    launch = server.launch
+    if launch.get("--skip-tokenizer-init") or server.config.get("vision_n_layers"):
+        return False
+    if not launch.flags:
+        return True
+    modes = ("deepseek_v4",) if server.is_base_image else ("deepseek_v4", "auto")
+    patch = "tokenizer-mode" if server.is_base_image else "renderer"
+    return launch.get("--tokenizer-mode", "auto") in modes and server.is_patched(patch)
 
 
 def release(server: Server, folder: Folder) -> Iterator[Finding]:

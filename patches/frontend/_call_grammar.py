@@ -3,6 +3,9 @@
 import copy
 from typing import Any
 
+from dsv4_patch.apis.grammar_size import check_grammar_size
+from dsv4_patch.chat.fields import Field
+
 _FORMATS = ("structured_outputs", "response_format", "text")
 
 
@@ -23,9 +26,11 @@ def use_call_grammar(request: Any, parser_class: Any, tokenizer: Any) -> bool:
             return False
         from xgrammar import Grammar
 
+        check_grammar_size(Field({"structural_tag": grammar}))
         Grammar.from_structural_tag(grammar)
     except Exception:
-        # A schema that it cannot express is no reason to refuse: the prompt can open the call.
+        # Tools that it cannot express, or not in time, are no reason to refuse: the prompt can
+        # open the call.
         return False
     drop_answer_format(request)
     request.structured_outputs = trial.structured_outputs

@@ -72,7 +72,7 @@ async def _write(
     if not reads_reply and body.get("tool_choice") != "none":
         # Whoever reads the reply forces a call in its own way.
         body.pop("tool_choice", None)
-    # /tokenize counts a prompt of any length, and one that is to be truncated may be too long.
+    # /tokenize counts a prompt that does not fit, and one that is to be truncated may be too long.
     is_truncated = getattr(request, "truncate_prompt_tokens", None) is not None
     must_fit = turn and not is_truncated and getattr(request, "truncation", None) != "auto"
     limit = render.model_config.max_model_len if must_fit else None
@@ -87,7 +87,9 @@ async def _write(
                 conversation = replace(conversation, must_call=False)
             elif conversation.must_call:
                 drop_answer_format(request)
-        salt = getattr(request, "cache_salt", None)
+        # As in the prefix cache, an adapter has its own entries. /tokenize needs no API key, and
+        # must not tell what has been sent to the endpoints that do.
+        salt = (getattr(request, "cache_salt", None), request.model, turn is not None)
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)

@@ -18,7 +18,7 @@ class V4Renderer(DeepseekV4Renderer):  # type: ignore[misc]
         # Renderers of one engine share a writer, which lasts as long as any of them.
         self._writer = writer_for(config.model_config)
         if self._writer is None and tokenizer is not None:
-            self._writer = _writer(config.model_config, tokenizer)
+            self._writer = _writer(config, tokenizer)
 
     def render_messages(self, messages: Any, params: Any) -> Any:
         if self._writer is None:
@@ -38,7 +38,8 @@ class V4Renderer(DeepseekV4Renderer):  # type: ignore[misc]
         return await asyncio.to_thread(self.render_messages, messages, params)
 
 
-def _writer(model_config: Any, tokenizer: Any) -> PromptWriter | None:
+def _writer(config: Any, tokenizer: Any) -> PromptWriter | None:
+    model_config = config.model_config
     has_vision = getattr(model_config.hf_config, "vision_n_layers", 0)
     is_multimodal = has_vision or model_config.is_multimodal_model
     if is_multimodal or (revision := served_revision(model_config, tokenizer)) is Revision.V41:
@@ -47,5 +48,5 @@ def _writer(model_config: Any, tokenizer: Any) -> PromptWriter | None:
     # The default differs among releases, and vllm-ascend patches it in some.
     stock_prompt = tokenizer.apply_chat_template([{"role": "user", "content": "?"}], tokenize=False)
     writer = PromptWriter(tokenizer, revision, stock_prompt.endswith(THINK_OPEN))
-    writer.serve(model_config)
+    writer.serve(config)
     return writer

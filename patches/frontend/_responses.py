@@ -1,5 +1,6 @@
 """Has stock run a Responses request with its parsers out of the way, and makes the output."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import cache, partial
@@ -17,6 +18,7 @@ from dsv4_patch.apis.responses_reply import OutputItems, function_call
 from dsv4_patch.apis.tool_input import portable
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.reply_reader import ReplyReader
+from dsv4_patch.patches.frontend._responses_echo import LateEcho
 from dsv4_patch.patches.frontend._responses_input import read_input, stock_helpers
 from dsv4_patch.patches.frontend._sampling_check import check_sampling
 from dsv4_patch.patches.frontend._turn import Turn
@@ -36,7 +38,7 @@ async def create_response(
     # That context runs built-in tools, with stock's parsers.
     turn.reads_reply &= not getattr(envs, "VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT", False)
     try:
-        turn.sent = read_input(serving, request, sent)
+        turn.sent = await asyncio.to_thread(read_input, serving, request, sent)
     except RequestError as error:
         return serving.create_error_response(str(error))
     turn.sent |= {name: sent.get(name) for name in ("reasoning", "thinking", "text")}
@@ -51,7 +53,7 @@ async def create_response(
     return _with_true_ending(response) if hasattr(response, "__aiter__") else response
 
 
-class _OurOutput:
+class _OurOutput(LateEcho):
     turn: Turn
     engine_client: Any
     _raise_if_error: Callable[..., None]
@@ -79,7 +81,7 @@ class _OurOutput:
         self, request: Any, _: Any, contexts: Any, *rest: Any
     ) -> AsyncGenerator[Any, None]:
         _context, _model, tokenizer, *_others, numbered = rest
-        reader, items = self._reader(request), _items(request)
+        reader, items = self._reader(request), _items(self.whole_request)
         async for context in contexts:
             if context.last_output and context.last_output.outputs:
                 output = context.last_output.outputs[0]

@@ -8,10 +8,39 @@ from dsv4_patch.apis import Json
 from dsv4_patch.apis.responses_request import input_items, is_unfinished, join_turns, read_item
 from dsv4_patch.chat.fields import Field
 
+_TOOLS_PER_BATCH = 64
+
 
 def stock_helpers() -> Any:
     moved = sys.modules.get("vllm.entrypoints.openai.responses.utils")
     return moved or sys.modules["vllm.entrypoints.responses_utils"]
+
+
+def refuse_bad_tools(body: Json, request_class: Any) -> None:
+    """Tries many tools a few at a time, as pydantic holds the GIL for 40 errors a bad tool."""
+    from fastapi.exceptions import RequestValidationError
+    from pydantic import ValidationError
+
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    holders = [each for each in (body, *items) if isinstance(each.get("tools"), list)]
+    if sum(len(each["tools"]) for each in holders) + len(items) <= _TOOLS_PER_BATCH:
+        return
+    for holder in (body, *items):
+        tools = holder["tools"] if isinstance(holder.get("tools"), list) else []
+        for start in range(0, len(tools) or 1, _TOOLS_PER_BATCH):
+            batch = {"tools": tools[start : start + _TOOLS_PER_BATCH]}
+            trial = {"input": "", **batch} if holder is body else {"input": [holder | batch]}
+            try:
+                request_class.model_validate(trial)
+            except ValidationError as error:
+                raise RequestValidationError(
+                    [each | {"loc": _counted_from(start, each["loc"])} for each in error.errors()]
+                ) from None
+
+
+def _counted_from(start: int, place: tuple[Any, ...]) -> tuple[Any, ...]:
+    is_in_a_tool = len(place) > 1 and place[0] == "tools"
+    return ("body", "tools", start + place[1], *place[2:]) if is_in_a_tool else ("body", *place)
 
 
 def read_input(serving: Any, request: Any, sent: Json) -> Json:

@@ -5,11 +5,13 @@ parsed arguments, a thinking block. They are made before the model is known, so 
 change other models' servers too.
 """
 
+import asyncio
 from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.patches.frontend._body_reader import json_body
 from dsv4_patch.patches.frontend._writer import writer_for
 
 _CARRIER = "dsv4_sent"
@@ -24,10 +26,9 @@ def before_validation(paths: Collection[str], edit: Callable[[Json, Any], None])
             await stock(raw_request)
             is_ours = writer_for(raw_request.app.state.vllm_config.model_config)
             if is_ours and raw_request.scope["route"].path in paths and await raw_request.body():
-                # FastAPI goes on to validate this very object.
-                body = await raw_request.json()
+                body = await json_body(raw_request)
                 if isinstance(body, dict):
-                    edit(body, raw_request)
+                    await asyncio.to_thread(edit, body, raw_request)
 
         return validate_json_request
 

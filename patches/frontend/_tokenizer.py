@@ -39,13 +39,13 @@ class V4Chat:
     @cached_property
     def revision(self) -> Revision:
         """For a tokenizer that is used alone. An engine calls `use_checkpoint`."""
-        config = checkpoint_file("config.json", self.name_or_path)
+        config = checkpoint_file(self.name_or_path, "config.json")
         return revision_of(json.loads(config or b"{}"), self.name_or_path)
 
-    def use_checkpoint(self, model_config: Any) -> None:
-        self.revision = self._writable(served_revision(model_config, self))
+    def use_checkpoint(self, config: Any) -> None:
+        self.revision = self._writable(served_revision(config.model_config, self))
         self.writer.revision = self.revision
-        self.writer.serve(model_config)
+        self.writer.serve(config)
 
     def apply_chat_template(
         self, conversation: Any, tools: Any = None, *, tokenize: bool = True, **options: Any

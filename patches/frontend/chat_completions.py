@@ -14,6 +14,7 @@ from dsv4_patch.patches.frontend._declaration import (
 )
 from dsv4_patch.patches.frontend._prompts import preprocess_chat
 from dsv4_patch.patches.frontend._set_aside import before_validation, set_chat_aside
+from dsv4_patch.patches.frontend._writer import forget_prompts
 
 patch = frontend_patch(
     "chat-completions",
@@ -43,3 +44,4 @@ patch.assumes(
 patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(_PATHS, set_chat_aside))
 patch.wraps(_PROMPT_STEP)(preprocess_chat)
 patch.wraps(member(SERVING_CHAT, "create_chat_completion"))(create_chat_completion)
+patch.wraps("vllm.v1.engine.async_llm:AsyncLLM.reset_prefix_cache", pinned=False)(forget_prompts)

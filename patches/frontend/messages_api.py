@@ -13,11 +13,14 @@ from functools import cache
 from typing import Any
 
 from dsv4_patch.apis import DATA, Json, compact_json
+from dsv4_patch.apis.body import check_sizes
 from dsv4_patch.apis.messages_reply import Interrupted, Limits, MessageEvents, whole_message
 from dsv4_patch.apis.messages_request import REWRITTEN, as_chat_request
 from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.fields import Field
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
+from dsv4_patch.patches.frontend._messages_errors import MESSAGES_PATHS
 from dsv4_patch.patches.frontend._request_body import declares, server_defaults
 from dsv4_patch.patches.frontend._set_aside import (
     before_validation,
@@ -50,9 +53,7 @@ def _set_aside(body: Json, raw_request: Any) -> None:
     body["messages"] = no_messages()
 
 
-patch.replaces(BEFORE_VALIDATION, pinned=False)(
-    before_validation(("/v1/messages", "/v1/messages/count_tokens"), _set_aside)
-)
+patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(MESSAGES_PATHS, _set_aside))
 
 
 @patch.wraps(member(_SERVING, "create_messages"))
@@ -64,7 +65,7 @@ async def through_chat(
         return await stock(serving, request, raw_request)
     chat = raw_request.app.state.openai_serving_chat
     try:
-        chat_request = _chat_request(serving, request, sent)
+        chat_request = await asyncio.to_thread(_chat_request, serving, request, sent)
         response = await chat.create_chat_completion(chat_request, raw_request)
     except _client_errors() as error:
         # Older routers would make it a 500.
@@ -114,6 +115,7 @@ def _client_errors() -> tuple[type[Exception], ...]:
 def _chat_request(serving: Any, request: Any, sent: Json) -> Any:
     request_class = sys.modules[type(serving).__module__].ChatCompletionRequest
     body = as_chat_request(sent)
+    check_sizes(Field(body))
     # A release that reads `thinking` can also hold the model to its budget.
     if declares(request, "thinking") and body.get("thinking"):
         body["thinking_token_budget"] = sent["thinking"].get("budget_tokens")

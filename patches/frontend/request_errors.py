@@ -1,5 +1,6 @@
 """Refuses, by the field's name, what would otherwise raise somewhere on the way to the engine."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from functools import wraps
@@ -7,15 +8,17 @@ from typing import Any
 
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.options import check_options, check_shapes
+from dsv4_patch.chat.options import check_options
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches._servers import speaks_v4
+from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
 from dsv4_patch.patches.frontend._declaration import (
     BEFORE_VALIDATION,
     INPUT_PROCESSOR,
     SERVING,
     frontend_patch,
 )
+from dsv4_patch.patches.frontend._messages_errors import with_messages_errors
 from dsv4_patch.patches.frontend._sampling_check import GRAMMAR_FIELDS, check_sampling
 from dsv4_patch.patches.frontend._set_aside import without_what_is_aside
 from dsv4_patch.patches.frontend._writer import writer_for
@@ -26,20 +29,28 @@ patch = frontend_patch(
     upstream="none",
 )
 patch.uses(f"{INPUT_PROCESSOR}._validate_params", "params")
+_SERVE = "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
+patch.uses(_SERVE, "app")
+
+
+@patch.wraps(_SERVE, pinned=False)
+def guard_the_app(serve_http: Callable[..., Any], app: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only now is the model known. The app's own list of middleware is closed by then."""
+    config = getattr(app.state, "vllm_config", None)
+    if config and speaks_v4(config):
+        app.router.middleware_stack = reading_bodies(app.router.middleware_stack)
+        app.middleware_stack = with_messages_errors(
+            app.middleware_stack or app.build_middleware_stack()
+        )
+    return serve_http(app, *args, **kwargs)
 
 
 @patch.replaces(BEFORE_VALIDATION, pinned=False)
-def check_raw_body(check_media_type: Callable[..., Any]) -> Any:
-    from fastapi import HTTPException
-
+def hand_over_the_body(check_media_type: Callable[..., Any]) -> Any:
     @wraps(check_media_type)
     async def validate_json_request(raw_request: Any) -> None:
         await check_media_type(raw_request)
-        if speaks_v4(raw_request.app.state.vllm_config) and await raw_request.body():
-            try:
-                check_shapes(Field(await raw_request.json()))
-            except RequestError as error:
-                raise HTTPException(400, str(error)) from None
+        await json_body(raw_request)
 
     return validate_json_request
 
@@ -50,17 +61,24 @@ async def check_fields(check_model: Callable[..., Any], serving: Any, request: A
     # A server that only renders has no engine to protect.
     engine = getattr(serving, "engine_client", None)
     if writer_for(serving.model_config) or (engine and speaks_v4(engine.vllm_config)):
-        declared = request.model_fields_set & type(request).model_fields.keys()
-        # Messages are checked as the prompt is written.
-        options = {name: _plain(vars(request)[name]) for name in declared - {"messages", "input"}}
         try:
-            check_options(Field(options), serving.model_config.get_vocab_size())
+            await asyncio.to_thread(_check_request, request, serving.model_config.get_vocab_size())
         except RequestError as error:
             return serving.create_error_response(str(error))
-        if options.get("max_tokens", 0) is None:
+        if vars(request).get("max_tokens", 0) is None:
             # This is valid, but stock fails an assertion on it.
             request.max_tokens = type(request).model_fields["max_tokens"].default
     return await check_model(serving, request)
+
+
+def _check_request(request: Any, vocabulary_size: int) -> None:
+    declared = request.model_fields_set & type(request).model_fields.keys()
+    # Messages are checked as the prompt is written.
+    options = {
+        name: None if name in ("messages", "input") else _plain(vars(request)[name])
+        for name in declared
+    }
+    check_options(Field(options), vocabulary_size)
 
 
 def _plain(value: Any) -> Any:

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.responses_request import read_item
-from dsv4_patch.chat import RequestError
-from dsv4_patch.chat.fields import Field
+from dsv4_patch.apis.body import adds_tools
 from dsv4_patch.overlay.declaration import member
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, frontend_patch
+from dsv4_patch.patches.frontend._responses_input import refuse_bad_tools
 from dsv4_patch.patches.frontend._set_aside import before_validation, keep_body, kept_body
 
 patch = frontend_patch(
@@ -42,22 +41,15 @@ patch.uses(
 
 
 def _set_aside(body: Json, raw_request: Any) -> None:
-    """Items of the kinds that only stock knows stay, since they can add tools."""
+    """Items that add tools stay, since stock lists those."""
     keep_body(body, raw_request)
     body.pop("thinking", None)
     if isinstance(body.get("input"), list):
-        body["input"] = [item for item in body["input"] if not _is_ours(item)] or ""
+        body["input"] = [item for item in body["input"] if adds_tools(item)] or ""
     reasoning = body.get("reasoning")
     if isinstance(reasoning, dict) and reasoning.get("effort") not in ("low", "medium", "high"):
         body["reasoning"] = {**reasoning, "effort": None}
-
-
-def _is_ours(item: Any) -> bool:
-    try:
-        return read_item(Field(item)) is not None
-    except RequestError:
-        # It is refused by name when the input is read.
-        return True
+    refuse_bad_tools(body, raw_request.scope["route"].body_field.field_info.annotation)
 
 
 patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(("/v1/responses",), _set_aside))

@@ -36,4 +36,4 @@ def detect_revision(init: Callable[..., None], processor: Any, *args: Any, **kwa
     """This is where the tokenizer first meets the model's config, before any weights load."""
     init(processor, *args, **kwargs)
     if processor.model_config.tokenizer_mode == V4_FLAG_VALUE and processor.tokenizer is not None:
-        processor.tokenizer.use_checkpoint(processor.model_config)
+        processor.tokenizer.use_checkpoint(processor.vllm_config)

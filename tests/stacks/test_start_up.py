@@ -121,8 +121,9 @@ def test_the_way_out_starts_it_and_other_models_need_none(image, v4_with_templat
     [
         ({}, "june", "VLLM_ASCEND_DSV4_REVISION is 'june', but must be preview or 0731"),
         ({"dsv4_reasoning_effort_profile": "x"}, "", "dsv4_reasoning_effort_profile is 'x'"),
+        ({"dspark_block_size": 5}, "", "set VLLM_ASCEND_DSV4_REVISION=0731"),
     ],
-    ids=["variable", "config"],
+    ids=["variable", "config", "unknown"],
 )
 def test_a_bad_revision_stops_the_start(image, tmp_path, config, setting, said):
     model = write_model(tmp_path, TINY_V4 | config)

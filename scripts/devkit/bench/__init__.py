@@ -3,7 +3,18 @@
 import argparse
 import json
 
-from devkit.bench import commands, drafts, frontend, kernels, parser, prefix, soak, start_up, stream
+from devkit.bench import (
+    commands,
+    drafts,
+    frontend,
+    kernels,
+    parser,
+    prefix,
+    requests,
+    soak,
+    start_up,
+    stream,
+)
 
 BENCHMARKS = {
     "start-up": start_up.measure,
@@ -12,6 +23,7 @@ BENCHMARKS = {
     "parser": parser.measure,
     "stream": stream.measure,
     "frontend": frontend.measure,
+    "requests": requests.measure,
     "drafts": drafts.measure,
     "soak": soak.measure,
     "prefix": prefix.measure,

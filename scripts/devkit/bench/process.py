@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from devkit.server import DIRECT, Server
 
 def cpu_seconds(server: Server, body: dict[str, Any], path: str = "/v1/chat/completions") -> float:
     """For answering this request."""
-    headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(server.url + path, json.dumps(body).encode(), headers)
-    before = _cpu_so_far(server)
+    request = json_request(server, path, json.dumps(body).encode())
+    before = cpu_so_far(server)
     with DIRECT.open(request) as response:
         response.read()
-    return _cpu_so_far(server) - before
+    return cpu_so_far(server) - before
+
+
+def json_request(server: Server, path: str, content: bytes) -> urllib.request.Request:
+    return urllib.request.Request(server.url + path, content, {"Content-Type": "application/json"})
 
 
 def resident_mib(server: Server) -> float:
@@ -24,7 +28,6 @@ def resident_mib(server: Server) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def _cpu_so_far(server: Server) -> float:
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def cpu_so_far(server: Server) -> float:
+    """From Linux's CPU clock for that process, as /proc counts only in steps of 10 ms."""
+    return time.clock_gettime((~server.process.pid << 3) | 2)

@@ -73,8 +73,28 @@ def test_allowed_tools_narrow_the_list():
         ({"thinking": True}, {"chat_template_kwargs": {"enable_thinking": False}}, (False, "high")),
         ({"thinking": False}, {"reasoning_effort": "low"}, (True, "low")),
         ({"reasoning_effort": "max"}, {"thinking": True}, (True, "max")),
+        ({"reasoning_effort": "none"}, {"thinking": True}, (True, "high")),
+        ({"reasoning_effort": "none", "thinking": True}, {}, (False, "high")),
+        ({}, {"reasoning_effort": "none", "thinking": {"type": "enabled"}}, (False, "high")),
     ],
 )
 def test_a_request_wins_over_the_servers_defaults(defaults, body, expected):
     conversation = read_request({"messages": [user("q")], **body}, defaults)
     assert (conversation.thinking, conversation.effort) == expected
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "thinking", "thinking": "Hm.", "signature": "x"},
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        {"type": "reasoning", "text": "Hm."},
+        {"type": "reasoning_text", "text": "Hm."},
+    ],
+)
+def test_a_thinking_part_is_its_turns_reasoning(part):
+    hidden = {"type": "redacted_thinking", "data": "x"}
+    said = {"role": "assistant", "content": [part, hidden, {"type": "text", "text": "So."}]}
+    for messages in ([said], join_turns([read_item(Field(said))])):
+        (read,) = read_request({"messages": messages}).messages
+        assert (read.reasoning, read.content) == ("Hm.", "So.")

@@ -18,6 +18,7 @@ def nested(depth):
     [
         ("n", MAX_CHOICES, MAX_CHOICES + 1),
         ("n", 1, 0),
+        ("truncate_prompt_tokens", 1, 0),
         ("seed", 2**64 - 1, 2**64),
         ("seed", -(2**63), -(2**63) - 1),
         ("temperature", 1e300, float("inf")),

@@ -1,11 +1,13 @@
 import tracemalloc
 from array import array
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from dsv4_patch.chat import PromptTokenizer, RequestError, Revision, encode, read_request
 from dsv4_patch.chat.token_cache import TokenCache
+from dsv4_patch.patches.frontend._writer import may_cache_tokens
 from support.cases import assistant, user
 
 # Their ends merge with whatever follows, and some spell markers.
@@ -41,10 +43,16 @@ def growing_chat(rng):
         yield prompt_of(messages, thinking=rng.random() < 0.5)
 
 
-class Counting(TokenCache):
-    def remember(self, salt, tokenised):
-        self.last_tokenised = list(tokenised)
-        super().remember(salt, tokenised)
+class Counting(PromptTokenizer):
+    def tokenised(self, prompt, salt=None):
+        """The texts that the cache did not spare."""
+        self._seen = []
+        self.token_ids(prompt, salt=salt)
+        return self._seen
+
+    def _encode(self, texts):
+        self._seen += texts
+        return super()._encode(texts)
 
 
 @pytest.mark.parametrize("max_bytes", [2_000, 1 << 20], ids=["evicting", "roomy"])
@@ -62,15 +70,31 @@ def test_from_many_threads_cached_ids_equal_uncached_ones(tokenizer, rng, max_by
 
 
 def test_a_next_turn_tokenises_only_its_new_text_and_another_salt_everything(tokenizer):
-    cache = Counting()
-    prompts = PromptTokenizer(tokenizer, cache)
-    prompts.token_ids(prompt_of([user("High?")]), salt="a")
+    prompts = Counting(tokenizer)
+    prompts.tokenised(prompt_of([user("High?")]), "a")
     following = prompt_of([user("High?"), assistant("Noon."), user("Low?")])
-    prompts.token_ids(following, salt="a")
-    assert cache.last_tokenised == ["Noon.", "Low?"]
+    assert prompts.tokenised(following, "a") == ["Noon.", "Low?"]
     for salt in ("b", None):
-        prompts.token_ids(following, salt=salt)
-        assert cache.last_tokenised == ["High?", "Noon.", "Low?"]
+        assert prompts.tokenised(following, salt) == ["High?", "Noon.", "Low?"]
+
+
+def test_a_text_is_hit_only_after_the_history_that_it_was_sent_with(tokenizer):
+    prompts, secret = Counting(tokenizer), user("The wreck is at Brest.")
+    prompts.tokenised(prompt_of([user("High?"), assistant("Noon."), secret]))
+    for history in (
+        [],
+        [user("Low?"), assistant("Noon.")],
+        [user("High?Noon."), assistant("")],
+        [assistant("High?"), assistant("Noon.")],
+    ):
+        assert secret["content"] in prompts.tokenised(prompt_of([*history, secret]))
+
+
+@pytest.mark.parametrize("blank", [" ", "\t"])
+def test_a_run_of_blanks_that_panics_the_tokenizer_is_tokenised(tokenizer, prompt_tokenizer, blank):
+    prompt = prompt_of([user(f"a{blank * 12_000_000}b")])
+    ids = prompt_tokenizer.token_ids(prompt, limit=2_000_000)
+    assert tokenizer.decode(ids, skip_special_tokens=False) == prompt.text
 
 
 def test_editing_the_ids_of_one_prompt_does_not_reach_the_next(tokenizer):
@@ -91,22 +115,34 @@ def test_a_cached_text_still_counts_towards_the_limit(tokenizer):
 def test_the_least_recently_used_text_goes_first():
     ids = array("I", [1])
     sizing = TokenCache()
-    sizing.remember(None, {"a": ids, "b": ids})
+    sizing.remember({b"a": ids, b"b": ids})
     cache = TokenCache(sizing.bytes)
-    cache.remember(None, {"a": ids, "b": ids})
-    cache.recall(None, ["a"])
-    cache.remember(None, {"c": ids, "far too long" * 100: ids})
-    assert list(cache.recall(None, "abc")) == ["a", "c"]
+    cache.remember({b"a": ids, b"b": ids})
+    cache.recall([b"a"])
+    cache.remember({b"c": ids, b"far too long": ids * 1000})
+    assert list(cache.recall([b"a", b"b", b"c"])) == [b"a", b"c"]
 
 
-@pytest.mark.parametrize("unit", ["a", "tide " * 200, "🌊" * 200])
-def test_the_bound_is_on_real_memory(unit):
+@pytest.mark.parametrize("tokens", [1, 1000])
+def test_the_bound_is_on_real_memory(tokens):
     tracemalloc.start()
     try:
         cache = TokenCache(200_000)
         for number in range(5_000):
-            cache.remember(f"salt {number}", {f"{unit}{number}": array("I", range(len(unit)))})
+            cache.remember({number.to_bytes(32, "big"): array("I", [0]) * tokens})
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert cache.max_bytes / 4 < held <= cache.max_bytes
+
+
+@pytest.mark.parametrize(
+    ("role", "expected"),
+    [(None, False), ("kv_producer", False), ("kv_both", False), ("kv_consumer", True)],
+)
+def test_without_prefix_caching_only_a_decode_node_caches_tokens(role, expected):
+    config = SimpleNamespace(
+        cache_config=SimpleNamespace(enable_prefix_caching=False),
+        kv_transfer_config=role and SimpleNamespace(kv_role=role),
+    )
+    assert may_cache_tokens(config) is expected

@@ -65,12 +65,17 @@ def test_a_missing_shard_is_found_by_its_number_or_by_the_index(doctor, tmp_path
 
 
 def test_the_drafter_goes_by_tensor_names_and_not_by_the_config(doctor, tmp_path):
-    config = FLASH_SIZES | {"num_nextn_predict_layers": 1}
+    config = FLASH_SIZES | {"num_nextn_predict_layers": 1, "dsv4_reasoning_effort_profile": "0731"}
     assert "is DSpark" in doctor(write_headers(tmp_path, config, drafter=DSPARK), 0)
     assert "no drafter" in doctor(write_headers(tmp_path, config, drafter=()), 0)
     report = doctor(write_headers(tmp_path, config | {"dspark_block_size": 5}), 0)
     assert "is MTP" in report
-    assert "revision is 0731" in report
+
+
+def test_a_revision_that_cannot_be_told_is_an_error(doctor, tmp_path):
+    folder = write_headers(tmp_path / "model", FLASH_SIZES | {"dspark_block_size": 5})
+    assert "set VLLM_ASCEND_DSV4_REVISION=0731" in doctor(folder, 1)
+    assert "revision is 0731" in doctor(folder.rename(tmp_path / "DeepSeek-V4-Flash-0731"), 0)
 
 
 def test_modelslim_goes_by_each_tensors_entry(doctor, tmp_path):

@@ -1,0 +1,125 @@
+"""Reads a request's body, and bounds the parts that vllm goes on to handle on its event loop."""
+
+import codecs
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from dsv4_patch.apis import Json
+from dsv4_patch.apis.grammar_size import check_grammar_size
+from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.json_reader import JsonReader
+from dsv4_patch.chat.options import MAX_CHOICES, check_shapes, leaves
+from dsv4_patch.chat.prompt import blank_slices
+
+MAX_BODY_BYTES = 64 << 20
+MAX_TOOLS = 4096
+MAX_TOOL_VALUES = 200_000
+MAX_OPTION_VALUES = 20_000
+# Each of these is tokenised, or is looked for after every token.
+MAX_PHRASES = 1024
+MAX_PHRASE_CHARACTERS = 1 << 16
+MAX_BLANK_RUN = 1 << 22
+
+# We read these ourselves, in a thread.
+_CONVERSATION = ("messages", "system", "input")
+_PHRASES = ("stop", "stop_sequences", "bad_words")
+_OURS = (None, "message", "reasoning", "function_call", "function_call_output")
+_FORMATS = ("response_format", "structured_outputs", "text")
+# Token ids, and a bias for each, cost far less than other values.
+_HOLD_IDS = (
+    *("prompt", "tokens", "token_ids", "prompt_token_ids", "allowed_token_ids"),
+    *("kv_transfer_params", "sampling_params"),
+)
+_BIASES_PER_VALUE = 8
+
+
+def read_body(chunks: Sequence[bytes]) -> Json:
+    """Raises RequestError. It takes linear time, and no step of it holds the GIL for long."""
+    encoding = json.detect_encoding(b"".join(chunk[:4] for chunk in chunks[:4]))
+    try:
+        body = JsonReader().read("".join(codecs.iterdecode(chunks, encoding, "surrogatepass")))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise RequestError("body", f"is not JSON: {error}") from None
+    except ValueError as error:
+        raise RequestError("body", str(error)) from None
+    request = Field(body)
+    check_shapes(request)
+    check_sizes(request)
+    for name in _options(body):
+        # vllm quotes these in errors and replies, which it then could not encode.
+        for leaf in (Field(name), *leaves(request[name])):
+            leaf.check_unicode()
+    return dict(body)
+
+
+def check_sizes(request: Field) -> None:
+    body = request.object()
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    adding = list(filter(adds_tools, items))
+    tool_lists = [body.get("tools"), *(item["tools"] for item in adding)]
+    if len(adding) + sum(map(_count_tools, tool_lists)) > MAX_TOOLS:
+        request["tools"].refuse(f"must be at most {MAX_TOOLS:,}")
+    if _count_values([body.get("tools"), *adding]) > MAX_TOOL_VALUES:
+        request["tools"].refuse(f"must hold at most {MAX_TOOL_VALUES:,} JSON values in all")
+    options = {name: _count_values(body[name], name in _HOLD_IDS) for name in _options(body)}
+    if isinstance(biases := body.get("logit_bias"), dict) and _are(biases.values(), int, float):
+        options["logit_bias"] //= _BIASES_PER_VALUE
+    if sum(options.values()) > MAX_OPTION_VALUES:
+        request[max(options, key=options.__getitem__)].refuse(
+            f"with the other options, must hold at most {MAX_OPTION_VALUES:,} JSON values"
+        )
+    for name in _PHRASES:
+        phrases = _texts(body.get(name))
+        if len(phrases) > MAX_PHRASES or sum(map(len, phrases)) > MAX_PHRASE_CHARACTERS:
+            request[name].refuse(
+                f"must be at most {MAX_PHRASES:,} strings, "
+                f"of {MAX_PHRASE_CHARACTERS:,} characters in all"
+            )
+    for name in _FORMATS:
+        if isinstance(body.get(name), dict):
+            check_grammar_size(request[name])
+    _check_raw_prompts(request["prompt"])
+
+
+def adds_tools(item: Any) -> bool:
+    """Whether an item of a Responses request does, as the output of a tool search."""
+    return isinstance(item, Mapping) and "tools" in item and item.get("type") not in _OURS
+
+
+def _options(body: Mapping[str, Any]) -> list[str]:
+    return [name for name in body if name != "tools" and name not in _CONVERSATION]
+
+
+def _check_raw_prompts(prompt: Field) -> None:
+    """vllm tokenises these itself, and the tokenizer panics on ten million blanks."""
+    if any(any(blank_slices(text, MAX_BLANK_RUN)) for text in _texts(prompt.value)):
+        prompt.refuse(f"must not have {MAX_BLANK_RUN:,} white-space characters in a row")
+    is_batch = isinstance(prompt.value, list) and not _are(prompt.value, int)
+    if is_batch and len(prompt.value) > MAX_CHOICES:
+        prompt.refuse(f"must be at most {MAX_CHOICES:,} prompts")
+
+
+def _texts(value: Any) -> list[str]:
+    return [each for each in (value if isinstance(value, list) else [value]) if type(each) is str]
+
+
+def _count_tools(tools: Any) -> int:
+    """A namespace has tools of its own."""
+    if not isinstance(tools, list):
+        return 0
+    return len(tools) + sum(_count_tools(each.get("tools")) for each in tools if type(each) is dict)
+
+
+def _count_values(value: Any, may_be_ids: bool = False) -> int:
+    if not isinstance(value, dict | list):
+        return 1
+    if may_be_ids and isinstance(value, list) and _are(value, int):
+        return 1
+    inside = value.values() if isinstance(value, dict) else value
+    return 1 + sum(_count_values(each, may_be_ids) for each in inside)
+
+
+def _are(values: Iterable[Any], *kinds: type) -> bool:
+    return set(map(type, values)) <= set(kinds)

@@ -1,0 +1,98 @@
+"""Reads JSON a value at a time, up to a limit.
+
+`json.loads` holds the GIL until it is done, so a large text stops the event loop even from another
+thread. This takes the same texts and gives the same values.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+MAX_VALUES = 500_000
+MAX_DEPTH = 128
+# A prompt may be a million ids, which cost far less than other values.
+IDS_PER_VALUE = 4
+# Writing a number out again costs by its digits.
+_DIGITS_PER_VALUE = 4
+
+_SPACE = re.compile("[ \t\n\r]{1,65536}")
+_IDS = re.compile("(?:(?:0|[1-9][0-9]{0,5}),[ \t\n\r]{0,40}){1,4096}")
+
+
+class TooManyValues(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"holds more than {MAX_VALUES:,} JSON values")
+
+
+class JsonReader:
+    """All that one reader reads counts towards the same limit."""
+
+    def __init__(self, parse_constant: Callable[[str], Any] | None = None) -> None:
+        self._scalar = json.JSONDecoder(parse_constant=parse_constant).raw_decode
+        self._values = 0.0
+
+    def read(self, text: str) -> Any:
+        """Raises ValueError for text that is not JSON, or is past a limit."""
+        value, end = self._value(text, _skip_space(text, 0), 0)
+        if _skip_space(text, end) < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
+        return value
+
+    def _value(self, text: str, at: int, depth: int) -> tuple[Any, int]:
+        self._count(1)
+        if text.startswith(("[", "{"), at):
+            return self._container(text, at, depth + 1)
+        value, end = self._scalar(text, at)
+        if type(value) in (int, float):
+            self._count((end - at - 1) // _DIGITS_PER_VALUE)
+        return value, end
+
+    def _container(self, text: str, at: int, depth: int) -> tuple[Any, int]:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"is nested more than {MAX_DEPTH} deep")
+        is_list = text[at] == "["
+        found: Any = [] if is_list else {}
+        closer, read_entry = ("]", self._item) if is_list else ("}", self._member)
+        at = _skip_space(text, at + 1)
+        if text.startswith(closer, at):
+            return found, at + 1
+        while True:
+            at = _skip_space(text, read_entry(found, text, at, depth))
+            if text.startswith(closer, at):
+                return found, at + 1
+            at = _after(",", text, at)
+
+    def _item(self, items: list[Any], text: str, at: int, depth: int) -> int:
+        while run := _IDS.match(text, at):
+            ids = json.loads(f"[{run[0].rstrip()[:-1]}]")
+            self._count(len(ids) / IDS_PER_VALUE)
+            items += ids
+            at = _skip_space(text, run.end())
+        item, end = self._value(text, at, depth)
+        items.append(item)
+        return end
+
+    def _member(self, members: dict[str, Any], text: str, at: int, depth: int) -> int:
+        if not text.startswith('"', at):
+            raise json.JSONDecodeError("Expecting a name in double quotes", text, at)
+        key, at = self._scalar(text, at)
+        members[key], end = self._value(text, _after(":", text, _skip_space(text, at)), depth)
+        return end
+
+    def _count(self, values: float) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise TooManyValues
+
+
+def _after(delimiter: str, text: str, at: int) -> int:
+    if not text.startswith(delimiter, at):
+        raise json.JSONDecodeError(f"Expecting {delimiter!r}", text, at)
+    return _skip_space(text, at + 1)
+
+
+def _skip_space(text: str, at: int) -> int:
+    while space := _SPACE.match(text, at):
+        at = space.end()
+    return at
