@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
+from dsv4_twin.generator import Generator
+
 
 class OnTheCpu(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -18,6 +20,8 @@ class OnTheCpu(TorchFunctionMode):
             kwargs = {**kwargs, "device": _cpu_for_npu(kwargs["device"])}
         if kwargs.get("pin_memory"):
             kwargs = {**kwargs, "pin_memory": False}
+        if type(kwargs.get("generator")) is Generator:
+            kwargs = {**kwargs, "generator": kwargs["generator"].draw()}
         if func is torch.Tensor.to:
             args = tuple(_cpu_for_npu(each) for each in args)
         elif func is torch.Tensor.pin_memory:
@@ -45,11 +49,13 @@ def power_on():
     """The result keeps the op libraries alive."""
     OnTheCpu().__enter__()
     torch.Tensor.npu = lambda tensor: tensor
+    torch.Tensor.record_stream = lambda tensor, stream: None
+    torch.Generator = Generator
     # This makes torch.empty fill its result with NaN.
     torch.use_deterministic_algorithms(True, warn_only=True)
     _let_gloo_stand_for_hccl()
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
-    names = ("cann", release, "latent_attention")
+    names = ("cann", release, "latent_attention", "v2_sampling")
     return {each: import_module(f"dsv4_twin.bindings.{each}").bind() for each in names}
 
 

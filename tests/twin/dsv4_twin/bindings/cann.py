@@ -2,7 +2,7 @@
 
 import torch_npu
 from dsv4_twin.bindings.library import Namespace
-from dsv4_twin.ops import elementwise, experts, quantised
+from dsv4_twin.ops import elementwise, experts, quantised, sampling
 
 _OPS = {
     elementwise.rms_norm: "npu_rms_norm(Tensor x, Tensor gamma, float epsilon) -> (Tensor, Tensor)",
@@ -22,6 +22,7 @@ _OPS = {
         "Tensor? scale=None, int[] perm_x1=[0,1,2], int[] perm_x2=[0,1,2], int[] perm_y, "
         "int batch_split_factor=1) -> Tensor"
     ),
+    sampling.top_k_top_p: "npu_top_k_top_p(Tensor logits, Tensor? p, Tensor? k) -> Tensor",
     quantised.dynamic_quant: (
         "npu_dynamic_quant(Tensor x, *, ScalarType? dst_type=None) -> (Tensor, Tensor)"
     ),

@@ -7,7 +7,7 @@ from types import ModuleType
 import vllm_ascend
 
 from dsv4_twin.bindings.library import Namespace, schemas_in
-from dsv4_twin.ops import attention, elementwise, experts, hyper_connections, quantised
+from dsv4_twin.ops import attention, elementwise, experts, hyper_connections, quantised, sampling
 
 _COMMON = {
     "weak_ref_tensor": lambda input: input.detach(),
@@ -19,6 +19,7 @@ _COMMON = {
     "npu_hc_post": hyper_connections.hc_post,
     "inplace_partial_rotary_mul": elementwise.rotate_slice_in_place,
     "npu_rms_norm_dynamic_quant": quantised.rms_norm_dynamic_quant,
+    "npu_apply_top_k_top_p": sampling.top_k_top_p,
     "moe_gating_top_k_hash": experts.gate,
     "grouped_matmul_swiglu_quant_weight_nz_tensor_list": experts.grouped_swiglu_quant_list,
 }

@@ -3,6 +3,8 @@
 from functools import update_wrapper
 from inspect import signature
 from itertools import product
+from random import Random
+from types import SimpleNamespace
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -15,8 +17,12 @@ _AUGMENTED = {f"{name}_": getattr(torch, name) for name in ("add", "sub", "mul",
 _AUGMENTED |= {f"__i{name}__": getattr(torch, f"bitwise_{name}") for name in ("and", "or", "xor")}
 
 
+class _Constant(int):
+    value = property(int)
+
+
 def constexpr(value):
-    return value
+    return _Constant(value) if type(value) is int else value
 
 
 class Kernel:
@@ -72,7 +78,7 @@ def _cast(value, dtype, **_):
 
 
 def _on_tensors(function):
-    return lambda *values: function(*map(torch.as_tensor, values))
+    return lambda *values, **hints: function(*map(torch.as_tensor, values))
 
 
 def _reduction(function, with_indices=None):
@@ -84,18 +90,26 @@ def _reduction(function, with_indices=None):
     return reduce
 
 
+def _random_bits(seed, offsets):
+    """As with Philox, they depend on the seed and the offset alone."""
+    seeds, offsets = torch.broadcast_tensors(torch.as_tensor(seed), torch.as_tensor(offsets))
+    pairs = zip(seeds.flatten().tolist(), offsets.flatten().tolist(), strict=True)
+    return torch.tensor([Random(str(pair)).getrandbits(31) for pair in pairs]).view(offsets.shape)
+
+
 _TYPES = ("int8", "int16", "int32", "int64", "uint8")
 _TYPES += ("float16", "bfloat16", "float32", "float64")
 _ELEMENTWISE = ("abs", "exp", "log", "sqrt", "rsqrt", "sigmoid", "minimum", "maximum")
 LANGUAGE = {
     **{name: getattr(torch, name) for name in _TYPES},
     **{name: _on_tensors(getattr(torch, name)) for name in _ELEMENTWISE},
-    **{name: getattr(pointers, name) for name in ("load", "store", "atomic_add")},
+    **{name: getattr(pointers, name) for name in ("load", "store", "atomic_add", "atomic_or")},
     **dict.fromkeys(("range", "static_range"), lambda *bounds, **hints: range(*bounds)),
     **dict.fromkeys(("multiple_of", "max_contiguous"), lambda value, hint: value),
     **dict.fromkeys(("debug_barrier", "static_assert", "assume"), lambda *_: None),
     "int1": torch.bool,
-    # torch has no arithmetic for these. They only make sampling noise, which no test reads.
+    # torch has no arithmetic for these. Only vllm's noise would overflow them, and vllm-ascend
+    # replaces that kernel.
     **dict.fromkeys(("uint32", "uint64"), torch.int64),
     "constexpr": constexpr,
     "pointer_type": PointerType,
@@ -109,6 +123,11 @@ LANGUAGE = {
     "cdiv": lambda x, y: (x + y - 1) // y,
     "gather": lambda values, indices, axis: values.gather(axis, indices.long()),
     "cumsum": lambda values, axis=0: values.cumsum(axis),
+    "PropagateNan": SimpleNamespace(ALL=None),
+    "reshape": lambda values, *shape: values.reshape(*shape),
+    "randint": _random_bits,
+    "rand": lambda seed, offsets: (_random_bits(seed, offsets) >> 7) / 2**24,
+    "get_element": lambda values, indices: values[indices],
     "sum": _reduction(torch.sum),
     "max": _reduction(torch.amax, torch.max),
     "min": _reduction(torch.amin, torch.min),

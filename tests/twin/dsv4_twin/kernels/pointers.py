@@ -4,6 +4,7 @@ import ctypes
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy
 import torch
 
 from dsv4_twin.ops.contract import require
@@ -73,6 +74,12 @@ def store(pointer, value, mask=None, **hints):
 def atomic_add(pointer, value, mask=None, **hints):
     memory, indices, mask = _reach(pointer, mask)
     memory.index_add_(0, indices, torch.as_tensor(value).to(memory.dtype).expand(mask.shape)[mask])
+
+
+def atomic_or(pointer, value, mask=None, **hints):
+    memory, indices, mask = _reach(pointer, mask)
+    values = torch.as_tensor(value).to(memory.dtype).expand(mask.shape)[mask]
+    numpy.bitwise_or.at(memory.numpy(), indices.numpy(), values.numpy())
 
 
 def _reach(pointer, mask):
