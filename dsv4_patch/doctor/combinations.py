@@ -8,6 +8,7 @@ from dsv4_patch.doctor.server import GRAPH_MODE, PLATFORM, RUNNER, Server
 from dsv4_patch.doctor.stand_in import vllm_config_of
 from dsv4_patch.draft_blocks import block_obstacles
 from dsv4_patch.overlay.settings import ENABLE, SWITCH
+from dsv4_patch.sampling import LOSSLESS_CHECK, inexact_settings
 
 _LOADER = "vllm.model_executor.model_loader.default_loader"
 _THREADS = "--model-loader-extra-config.enable_multithread_load"
@@ -203,6 +204,12 @@ def prefix_cache(server: Server) -> Iterator[Finding]:
         yield error(f"prefix-cache has not been proved with {what}, and refuses it", cure)
 
 
+def lossless_sampling(server: Server) -> Iterator[Finding]:
+    if server.is_patched(LOSSLESS_CHECK):
+        for each in inexact_settings(server.launch.get, server.drafts, server.source.upstream):
+            yield error(*each)
+
+
 FOR_ANY_MODEL = (
     *(loading_in_threads, flashcomm_needs_ranks, drafts_under_sequence_parallelism),
     *(fused_experts, balance_scheduling, recompute_scheduler, eager_and_graphs),
@@ -211,4 +218,5 @@ FOR_V4 = (
     *(flashcomm_needs_expert_parallel, context_parallel_attention, switch_of_the_release),
     *(block_size, draft_block_size, retention_interval, base_image_limits, prefix_cache),
     *(fused_decode, kv_connectors),
+    lossless_sampling,
 )

@@ -19,18 +19,18 @@ def test_stock_refuses_a_forced_choice(stock, choice):
     assert "async scheduling" in stock.refusal(tools=[tool("f")], tool_choice=choice)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [JSON_MODE, {"frequency_penalty": 0.5}, {"presence_penalty": 0.5}, {"repetition_penalty": 1.1}],
-    ids=lambda body: next(iter(body)),
-)
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_what_async_drafts_cannot_do_is_refused_with_the_way_out(production, stock, body, stream):
-    (name,) = body
-    message = production.refusal(stream=stream, **body)
-    assert message.startswith(name)
+def test_what_async_drafts_cannot_do_is_refused_with_the_way_out(production, stock, stream):
+    message = production.refusal(stream=stream, **JSON_MODE)
+    assert message.startswith("response_format")
     assert "without --async-scheduling" in message
-    assert "--async-scheduling" not in stock.refusal(**body)
+    assert "--async-scheduling" not in stock.refusal(**JSON_MODE)
+
+
+@pytest.mark.parametrize("name", ["frequency_penalty", "presence_penalty", "repetition_penalty"])
+def test_only_stock_refuses_penalties_with_async_drafts(production, stock, name):
+    assert production.turn("served", **{name: 1.1}).content == "served"
+    assert "async scheduling" in stock.refusal(**{name: 1.1})
 
 
 @pytest.mark.parametrize(("field", "body"), SERVER_ERRORS, ids=[each for each, _ in SERVER_ERRORS])

@@ -9,7 +9,7 @@ from textwrap import dedent
 import pytest
 
 from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES, TINY_V4, write_model
-from devkit.server import ServerExited
+from devkit.server import ServerExited, mtp
 from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
 from dsv4_patch.doctor.memory import GIB, paged_cache, ring_cache
@@ -32,6 +32,7 @@ def role(name):
     return f"""--kv-transfer-config '{{"kv_connector": "ExampleConnector", "kv_role": "{name}"}}'"""
 
 
+DRAFTS = shlex.join(mtp(3))
 THREADS = """--model-loader-extra-config '{{"enable_multithread_load": {}}}'""".format
 # The variables, and the flags. Some are fine on one release and fatal on another.
 LINES = (
@@ -57,6 +58,8 @@ LINES = (
     ("", f"-tp 2 --enable-expert-parallel {extra(enable_dsa_cp=True, enable_flashcomm1=True)}"),
     ("VLLM_ASCEND_BALANCE_SCHEDULING=1", role("kv_producer")),
     ("", f"{extra(enable_balance_scheduling=True)} {role('kv_consumer')}"),
+    ("", extra(enable_reduce_sample=True)),
+    ("", f"{DRAFTS} {extra(rejection_sampler_config={'enable_entropy_verify': True})}"),
     ("", extra(recompute_scheduler_enable=True)),
     ("", f"{extra(recompute_scheduler_enable=True)} {role('kv_producer')}"),
 )
