@@ -23,11 +23,22 @@ def bind():
 
     dsa_v1.triton_q_rms = triton.ops.triton_q_rms
     deepseek_v4.muls_add_triton = triton.ops.muls_add_triton
+    _let_xgrammar_take_a_tensor()
     if EXACT:
         _keep_attention_in_fp32(dsa_v1)
     else:
         _let_the_router_mix_types(deepseek_v4)
     return custom, triton
+
+
+def _let_xgrammar_take_a_tensor():
+    """As 0.1.30 does, which vllm-ascend requires. The stack has the 0.1.27 that vllm pins."""
+    import xgrammar
+
+    apply = xgrammar.apply_token_bitmask_inplace
+    xgrammar.apply_token_bitmask_inplace = lambda logits, bitmask, indices: apply(
+        logits, bitmask, indices=None if indices is None else indices.tolist()
+    )
 
 
 def _let_the_router_mix_types(model):

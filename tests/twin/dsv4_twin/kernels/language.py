@@ -136,5 +136,6 @@ LANGUAGE = {
 TRITON = {
     "jit": lambda function=None, **options: Kernel(function) if function else Kernel,
     "heuristics": lambda values: lambda kernel: kernel.choosing(values),
+    "cdiv": LANGUAGE["cdiv"],
     "next_power_of_2": lambda n: 1 << max(0, n - 1).bit_length(),
 }

@@ -1,10 +1,11 @@
 """An engine in this process, stepped by hand so that it is certain which requests share a batch."""
 
 from collections import defaultdict
+from importlib import import_module
 from importlib.metadata import version
 from itertools import count
 
-from vllm import SamplingParams, sampling_params
+from vllm import SamplingParams, envs, sampling_params
 from vllm.engine.arg_utils import EngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.engine.llm_engine import LLMEngine
@@ -20,6 +21,9 @@ _REFUSALS = ("ValueError", "VLLMValidationError")
 
 class Engine:
     def __init__(self, flags):
+        if getattr(envs, "VLLM_USE_V2_MODEL_RUNNER", False):
+            # The interpreter stands in for it.
+            import_module("vllm.config.vllm").HAS_TRITON = True
         parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
         arguments = EngineArgs.from_cli_args(parser.parse_args([*flags, *_WORKER]))
         self._engine = LLMEngine.from_engine_args(arguments)
