@@ -33,6 +33,11 @@ _HOLD_IDS = (
     *("kv_transfer_params", "sampling_params"),
 )
 _BIASES_PER_VALUE = 8
+# The endpoints that render and derender pass a whole request or reply on in these.
+_PASSED_ON = (
+    *("chat_request", "completion_request", "parse_context", "features", "token_offsets"),
+    *("generate_response", "generate_responses", "generate_chunk", "stream_state"),
+)
 
 
 def read_body(chunks: Sequence[bytes]) -> Json:
@@ -63,7 +68,8 @@ def check_sizes(request: Field) -> None:
         request["tools"].refuse(f"must be at most {MAX_TOOLS:,}")
     if _count_values([body.get("tools"), *adding]) > MAX_TOOL_VALUES:
         request["tools"].refuse(f"must hold at most {MAX_TOOL_VALUES:,} JSON values in all")
-    options = {name: _count_values(body[name], name in _HOLD_IDS) for name in _options(body)}
+    counted = [name for name in _options(body) if name not in _PASSED_ON]
+    options = {name: _count_values(body[name], name in _HOLD_IDS) for name in counted}
     if isinstance(biases := body.get("logit_bias"), dict) and _are(biases.values(), int, float):
         options["logit_bias"] //= _BIASES_PER_VALUE
     if sum(options.values()) > MAX_OPTION_VALUES:
@@ -80,6 +86,7 @@ def check_sizes(request: Field) -> None:
     for name in _FORMATS:
         if isinstance(body.get(name), dict):
             check_grammar_size(request[name])
+    _check_batch(request["messages"])
     _check_raw_prompts(request["prompt"])
 
 
@@ -90,6 +97,17 @@ def adds_tools(item: Any) -> bool:
 
 def _options(body: Mapping[str, Any]) -> list[str]:
     return [name for name in body if name != "tools" and name not in _CONVERSATION]
+
+
+def _check_batch(messages: Field) -> None:
+    """The batch endpoint's conversations are not set aside, so pydantic validates each message."""
+    batch = messages.value if isinstance(messages.value, list) else ()
+    conversations = [each for each in batch if isinstance(each, list)]
+    if len(conversations) > MAX_CHOICES or _count_values(conversations) > MAX_OPTION_VALUES:
+        messages.refuse(
+            f"must be at most {MAX_CHOICES:,} conversations, "
+            f"of {MAX_OPTION_VALUES:,} JSON values in all"
+        )
 
 
 def _check_raw_prompts(prompt: Field) -> None:

@@ -11,6 +11,7 @@ from dsv4_patch.chat.request import read_tools
 
 # Each choice is a request of its own, with its own copy of the prompt.
 MAX_CHOICES = 1024
+MAX_TOKENS_OF_ALL_CHOICES = 1 << 21
 MAX_NESTING = 100
 
 # What msgpack can carry to the engine.
@@ -62,6 +63,13 @@ def check_options(options: Field, vocabulary_size: int) -> None:
         if not word.text().strip():
             word.refuse("must not be blank")
     _check_grammar(options["response_format"], options["structured_outputs"])
+
+
+def check_choices(n: Field, prompt_tokens: int) -> None:
+    """The engine takes in every copy of the prompt before its next step."""
+    most = max(1, MAX_TOKENS_OF_ALL_CHOICES // prompt_tokens)
+    if isinstance(n.value, int) and n.value > most:
+        n.refuse(f"must be at most {most} for {prompt_tokens} prompt tokens; send several requests")
 
 
 def leaves(top: Field) -> Iterator[Field]:

@@ -8,6 +8,7 @@ from typing import Any
 from dsv4_patch.apis import Json
 from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.options import check_choices
 from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.chat.request import read_tools
 from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
@@ -93,6 +94,8 @@ async def _write(
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)
+    if must_fit and declares(request, "n") and len(ids) <= render.model_config.max_model_len:
+        check_choices(Field(request.n, "n"), len(ids))
     if declares(request, "messages"):
         set_thinking(request, prompt.reply.thinking)
     if turn and reads_reply:

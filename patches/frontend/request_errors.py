@@ -1,6 +1,7 @@
 """Refuses, by the field's name, what would otherwise raise somewhere on the way to the engine."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from functools import wraps
@@ -31,6 +32,9 @@ patch = frontend_patch(
 patch.uses(f"{INPUT_PROCESSOR}._validate_params", "params")
 _SERVE = "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
 patch.uses(_SERVE, "app")
+# The event loop takes the GIL back many times for each chunk that it streams, and by default waits
+# 5 ms each time for each thread that is reading a body.
+_GIL_SECONDS = 0.0005
 
 
 @patch.wraps(_SERVE, pinned=False)
@@ -38,6 +42,7 @@ def guard_the_app(serve_http: Callable[..., Any], app: Any, *args: Any, **kwargs
     """Only now is the model known. The app's own list of middleware is closed by then."""
     config = getattr(app.state, "vllm_config", None)
     if config and speaks_v4(config):
+        sys.setswitchinterval(_GIL_SECONDS)
         app.router.middleware_stack = reading_bodies(app.router.middleware_stack)
         app.middleware_stack = with_messages_errors(
             app.middleware_stack or app.build_middleware_stack()

@@ -5,6 +5,7 @@ import time
 import urllib.error
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count, product
 from threading import Event
 
@@ -19,6 +20,7 @@ from devkit.stacks import BASE_IMAGE
 _STACKS = (BASE_IMAGE, "0.35.0rc1")
 _FLAGS = ("--max-model-len", "131072", "--served-model-name", "dsv4", *V4_FLAGS)
 _REPEATS = 3
+_AT_ONCE = 4
 _salts = map(str, count())
 
 
@@ -48,6 +50,11 @@ def _figures(stack: str, server: Server) -> Iterator[Figure]:
         for name, path in product(EXTREMES, PATHS)
     }
     yield _wait_figure(f"{stack}, the same at the limits and past them", waits)
+    waits = {
+        ("tools", path): _longest_wait(server, path, tenfold["tools", path], _AT_ONCE)
+        for path in PATHS
+    }
+    yield _wait_figure(f"{stack}, the same with {_AT_ONCE} tenfold requests at once", waits)
 
 
 def _wait_figure(what: str, waits: dict[tuple[str, str], float]) -> Figure:
@@ -80,14 +87,14 @@ def _status(server: Server, path: str, content: bytes) -> int:
     return 200
 
 
-def _longest_wait(server: Server, path: str, request: Json) -> float:
+def _longest_wait(server: Server, path: str, request: Json, copies: int = 1) -> float:
     """Between two chunks of another user's stream, while this request is served."""
-    content, has_begun, is_over = _uncached(request), Event(), Event()
-    with ThreadPoolExecutor(1) as pool:
+    contents, has_begun, is_over = [_uncached(request) for _ in range(copies)], Event(), Event()
+    with ThreadPoolExecutor(1 + copies) as pool:
         listener = pool.submit(_listen, server, has_begun, is_over)
         has_begun.wait(60)
         try:
-            _status(server, path, content)
+            list(pool.map(partial(_status, server, path), contents))
         finally:
             is_over.set()
         return listener.result()
