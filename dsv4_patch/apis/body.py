@@ -21,6 +21,8 @@ MAX_OPTION_VALUES = 20_000
 MAX_PHRASES = 1024
 MAX_PHRASE_CHARACTERS = 1 << 16
 MAX_BLANK_RUN = 1 << 22
+# Each chunk of a stream repeats it.
+MAX_ID_CHARACTERS = 4096
 
 # We read these ourselves, in a thread.
 _CONVERSATION = ("messages", "system", "input")
@@ -29,10 +31,13 @@ _OURS = (None, "message", "reasoning", "function_call", "function_call_output")
 _FORMATS = ("response_format", "structured_outputs", "text")
 # Token ids, and a bias for each, cost far less than other values.
 _HOLD_IDS = (
-    *("prompt", "tokens", "token_ids", "prompt_token_ids", "allowed_token_ids"),
+    *("tokens", "token_ids", "prompt_token_ids", "allowed_token_ids"),
     *("kv_transfer_params", "sampling_params"),
 )
 _BIASES_PER_VALUE = 8
+_CHARACTERS_PER_VALUE = 256
+# These are bounded as prompts.
+_PROMPTS = ("prompt", "prompt_embeds", "instructions", "content_parts")
 # The endpoints that render and derender pass a whole request or reply on in these.
 _PASSED_ON = (
     *("chat_request", "completion_request", "parse_context", "features", "token_offsets"),
@@ -68,13 +73,14 @@ def check_sizes(request: Field) -> None:
         request["tools"].refuse(f"must be at most {MAX_TOOLS:,}")
     if _count_values([body.get("tools"), *adding]) > MAX_TOOL_VALUES:
         request["tools"].refuse(f"must hold at most {MAX_TOOL_VALUES:,} JSON values in all")
-    counted = [name for name in _options(body) if name not in _PASSED_ON]
+    counted = [name for name in _options(body) if name not in (*_PROMPTS, *_PASSED_ON)]
     options = {name: _count_values(body[name], name in _HOLD_IDS) for name in counted}
     if isinstance(biases := body.get("logit_bias"), dict) and _are(biases.values(), int, float):
         options["logit_bias"] //= _BIASES_PER_VALUE
     if sum(options.values()) > MAX_OPTION_VALUES:
         request[max(options, key=options.__getitem__)].refuse(
-            f"with the other options, must hold at most {MAX_OPTION_VALUES:,} JSON values"
+            f"with the other options, must hold at most {MAX_OPTION_VALUES:,} JSON values, "
+            f"where {_CHARACTERS_PER_VALUE} characters count as one more"
         )
     for name in _PHRASES:
         phrases = _texts(body.get(name))
@@ -86,6 +92,8 @@ def check_sizes(request: Field) -> None:
     for name in _FORMATS:
         if isinstance(body.get(name), dict):
             check_grammar_size(request[name])
+    if sum(map(len, _texts(body.get("request_id")))) > MAX_ID_CHARACTERS:
+        request["request_id"].refuse(f"must be at most {MAX_ID_CHARACTERS:,} characters")
     _check_batch(request["messages"])
     _check_raw_prompts(request["prompt"])
 
@@ -132,11 +140,12 @@ def _count_tools(tools: Any) -> int:
 
 def _count_values(value: Any, may_be_ids: bool = False) -> int:
     if not isinstance(value, dict | list):
-        return 1
+        return 1 + (len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 0)
     if may_be_ids and isinstance(value, list) and _are(value, int):
         return 1
     inside = value.values() if isinstance(value, dict) else value
-    return 1 + sum(_count_values(each, may_be_ids) for each in inside)
+    keys = sum(len(key) // _CHARACTERS_PER_VALUE for key in value) if type(value) is dict else 0
+    return 1 + keys + sum(_count_values(each, may_be_ids) for each in inside)
 
 
 def _are(values: Iterable[Any], *kinds: type) -> bool:

@@ -17,6 +17,8 @@ from dsv4_patch.patches.frontend._turn import Turn, set_thinking
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
 _PARSERS = ("parser", "tool_parser", "reasoning_parser")
+# /tokenize looks each one up on the event loop.
+_MOST_TOKEN_STRINGS = 1 << 18
 Preprocessed = tuple[Any, list[Any]]
 
 
@@ -94,6 +96,8 @@ async def _write(
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)
+    if getattr(request, "return_token_strs", None) and len(ids) > _MOST_TOKEN_STRINGS:
+        raise RequestError("return_token_strs", f"takes at most {_MOST_TOKEN_STRINGS:,} tokens")
     if must_fit and declares(request, "n") and len(ids) <= render.model_config.max_model_len:
         check_choices(Field(request.n, "n"), len(ids))
     if declares(request, "messages"):

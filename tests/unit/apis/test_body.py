@@ -40,6 +40,8 @@ def test_a_body_may_be_cut_anywhere(encoding):
         (body.MAX_BLANK_RUN, lambda n: {"prompt": " " * n}),
         (MAX_CHOICES, lambda n: {"prompt": ["a"] * n}),
         (MAX_CHOICES, lambda n: {"messages": [[]] * n}),
+        (body.MAX_OPTION_VALUES, lambda n: {"model": "a" * 256 * (n - 1)}),
+        (body.MAX_ID_CHARACTERS, lambda n: {"request_id": "a" * n}),
         (grammar_size.MAX_OBJECTS, lambda n: format_of([{}] * (n - 2))),
         (grammar_size.MAX_OPTIONAL_PROPERTIES, lambda n: format_of(schema_with(n))),
         (500, lambda n: {"structured_outputs": {"json": json.dumps([schema_with(n)] * 4)}}),
