@@ -46,10 +46,15 @@ def near_the_limit(stack, soak, flags, rooms=range(1, 9), without=()):
     return report.faults
 
 
-def prefilled_twice(soak, connector, without=()):
+def prefilled_twice(soak, connector, without=(), **scenario):
     arguments = {"lengths": [16_385, 16_386]}
     return soak.run(
-        node(connector), "repeated_prefills", arguments=arguments, kv_gib=60, without=without
+        node(connector),
+        "repeated_prefills",
+        arguments=arguments,
+        kv_gib=60,
+        without=without,
+        **scenario,
     )
 
 
@@ -124,3 +129,64 @@ def test_a_prefill_node_serves_a_prompt_again(stack, soak, connector):
     if not stack.since(30):
         stock = prefilled_twice(soak, connector, ["repeated-prefill"])
         assert "assert num_new_tokens > 0" in stock.faults["crash"]
+
+
+@pytest.mark.releases(">=0.25.1rc1")
+def test_a_second_notice_of_a_send_is_ignored(stack, soak):
+    assert prefilled_twice(soak, MOONCAKE, repeats_notices=True).faults == {}
+    if stack.name == "0.26.0rc1":
+        stock = prefilled_twice(soak, MOONCAKE, ["late-notices"], repeats_notices=True)
+        assert "assert req_id in self.requests" in stock.faults["crash"]
+
+
+def with_failed_loads(soak, policy, flags=(), load_async=True, **scenario):
+    options = {
+        "kv_load_failure_policy": policy,
+        "kv_connector_extra_config": {"load_async": load_async},
+    }
+    flags = (*node(DECODE_NODE | options), *ASYNC, *mtp(1), *flags)
+    flags += ("--max-model-len", "1024")
+    return soak.run(flags, "short_decodes", failed_loads=["1", "4"], **scenario)
+
+
+def test_a_failed_load_ends_its_request_alone(soak):
+    report = with_failed_loads(soak, "fail")
+    assert (report.faults, sorted(report.errors), report.finished) == ({}, ["1", "4"], 3)
+    assert "wrong row" in with_failed_loads(soak, "fail", without=["failed-loads"]).faults
+
+
+def test_or_is_computed_again(soak):
+    report = with_failed_loads(soak, "recompute")
+    assert (report.faults, report.loaded, report.finished) == ({}, 3, 5)
+
+
+@pytest.mark.weekly
+@pytest.mark.releases(">=0.20.2rc1")
+@pytest.mark.parametrize("scheduler", ["default", "recompute"])
+@pytest.mark.parametrize("policy", ["fail", "recompute"])
+def test_so_is_one_whose_blocks_are_reported(stack, soak, policy, scheduler):
+    launch = (soak, policy, SCHEDULERS[scheduler])
+    report = with_failed_loads(*launch, failing_in="blocks")
+    assert (report.faults, report.finished) == ({}, 3 if policy == "fail" else 5)
+    if policy == "fail" and not stack.name.startswith("0.30."):
+        stock = with_failed_loads(*launch, failing_in="blocks", without=["failed-loads"])
+        assert "crash" in stock.faults
+
+
+@pytest.mark.releases(">=0.23.0rc1")
+@pytest.mark.parametrize("policy", ["fail", pytest.param("recompute", marks=pytest.mark.weekly)])
+def test_a_pool_load_that_fails_within_a_step_ends_its_request(soak, policy):
+    def report(*without):
+        return with_failed_loads(soak, policy, load_async=False, failing_in="pool", without=without)
+
+    patched = report()
+    # That step has read the rows by the time that anyone knows.
+    assert (list(patched.faults), sorted(patched.errors)) == (["wrong row"], ["1", "4"])
+    assert patched.finished == 3
+    assert report("failed-pool-loads").finished == 5
+
+
+@pytest.mark.releases(">=0.23.0rc1,<0.35.0rc1")
+def test_one_that_fails_between_steps_is_computed_again(soak):
+    report = with_failed_loads(soak, "recompute", failing_in="pool")
+    assert (report.faults, report.loaded, report.finished) == ({}, 3, 5)

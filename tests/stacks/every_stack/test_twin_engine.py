@@ -15,6 +15,10 @@ pytestmark = pytest.mark.releases(">=0.13.0rc3")
 PROMPTS = random_prompts(300, 40)
 # In the first prompt's first chunk, in its last, and twice in decode.
 RESET_STEPS = (1, 4, 9, 10)
+RELEASES = [
+    pytest.param("earlier", marks=pytest.mark.releases("<0.27.1rc1")),
+    pytest.param("later", marks=(pytest.mark.releases(">=0.27.1rc1"), pytest.mark.weekly)),
+]
 HAS_THE_V1_RUNNER = pytest.mark.releases("<0.35.0rc1")
 
 
@@ -22,7 +26,7 @@ def has_first_dspark(stack):
     return stack.since(25) and not stack.since(27)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=RELEASES)
 def start(stack, twin):
     """With one rank in the engine's own process, where a probe can reach the scheduler."""
     if has_first_dspark(stack):
@@ -62,6 +66,7 @@ def check_resets(server):
     after_resets = replies(server)
     assert int(server.probe("forced_resets")[0]) == len(RESET_STEPS)
     assert after_resets[0] == tokens
+    # With int8 activations, another chunking can break a rounding tie the other way.
     assert after_resets[1] == pytest.approx(logprobs, abs=0.05)
 
 

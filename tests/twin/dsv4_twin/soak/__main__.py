@@ -49,7 +49,10 @@ def soak(scenario, report):
                 stats = getattr(output, "prefill_stats", output)
                 report.cached_tokens.append(stats and stats.num_cached_tokens)
             replies[output.request_id] += output.new_token_ids
-            if output.finished:
+            if str(output.finish_reason) == "error":
+                report.errors.append(output.request_id)
+                del open_asks[output.request_id]
+            elif output.finished:
                 _end(output.request_id, open_asks, replies, report)
         if scenario.forced_resets and rng.random() < scenario.forced_resets:
             assert engine.reset_prefix_cache(reset_running_requests=True)

@@ -26,24 +26,28 @@ class IdleConnector(KVConnectorBase_V1, SupportsHMA):
 
 @dataclass
 class Loads(KVConnectorMetadata):
-    names: set[str]
+    # For each request, its block table in each group.
+    blocks: dict[str, tuple[list[int], ...]]
 
 
 class LoadingConnector(IdleConnector):
-    """A decode node's. As Mooncake's does, it loads all of a prompt but its last token."""
+    """It loads all of a prompt but its last token: between steps, or as a pool may, within one."""
 
-    _loads = frozenset()
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self._loads = {}
 
     def get_num_new_matched_tokens(self, request, num_computed_tokens):
         if not (request.kv_transfer_params or {}).get("do_remote_prefill"):
             return 0, False
-        return request.num_prompt_tokens - 1 - num_computed_tokens, True
+        is_async = self._kv_transfer_config.get_from_extra_config("load_async", True)
+        return request.num_prompt_tokens - 1 - num_computed_tokens, is_async
 
     def update_state_after_alloc(self, request, blocks, num_external_tokens):
         if num_external_tokens:
             request.kv_transfer_params["do_remote_prefill"] = False
-            self._loads |= {request.request_id}
+            self._loads[request.request_id] = blocks.get_block_ids()
 
     def build_connector_meta(self, scheduler_output):
-        loads, self._loads = Loads(set(self._loads)), frozenset()
+        loads, self._loads = Loads(self._loads), {}
         return loads

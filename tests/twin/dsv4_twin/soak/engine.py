@@ -12,6 +12,9 @@ from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.request import RequestStatus
 
+from dsv4_patch.kv_exchange import seal, tag_of
+from dsv4_patch.overlay.process import current_overlay
+
 _PARSER = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
 _LEDGER = ("--worker-cls", "dsv4_twin.soak.worker.LedgerWorker", "--load-format", "dummy")
 
@@ -61,7 +64,8 @@ class Engine:
             prompt, transfer = ask.tokens, {"do_remote_decode": True}
         elif ask.half == "decode":
             # On 0.13.0rc3 the prefill node samples the first token.
-            transfer = {"do_remote_prefill": True, "new_token_id": int(reply[0])}
+            handoff = {"do_remote_prefill": True, "new_token_id": int(reply[0])}
+            transfer = seal(handoff, tag_of(current_overlay(), self.config))
         extra = transfer and {"kv_transfer_params": transfer}
         fields = EngineCoreRequest.__struct_fields__
         required = fields[: len(fields) - len(EngineCoreRequest.__struct_defaults__)]

@@ -18,6 +18,12 @@ class Scenario:
     refusals: float = 0
     # The chance that a step is followed by a prefix-cache reset that preempts every request.
     forced_resets: float = 0
+    # The numbers of the requests whose KV transfer fails.
+    failed_loads: list[str] = field(default_factory=list)
+    # Where: in V4's `mooncake` connector, in the `pool`'s, or in one that reports the `blocks`.
+    failing_in: str = "mooncake"
+    # Each notice that a request's KV has been sent comes again a step later.
+    repeats_notices: bool = False
     # Patches to take back first.
     without: list[str] = field(default_factory=list)
     # Off when timing, as the ledger would push the scheduler's data out of the CPU's caches.
@@ -32,6 +38,8 @@ class Report:
     forced_resets: int = 0
     # Requests whose prompt's KV came from a prefill node.
     loaded: int = 0
+    # Those that ended with an error.
+    errors: list[str] = field(default_factory=list)
     steps: int = 0
     overlapped_steps: int = 0
     drafted: int = 0

@@ -5,12 +5,13 @@ from copy import copy as shallow_copy
 from dataclasses import dataclass, field
 
 import numpy as np
-from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds, KVConnectorOutput
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds
 from vllm_ascend.worker.worker import NPUWorker
 
 from dsv4_patch.cache.copies import BlockCopy, copies_for
 from dsv4_twin.scripted_worker import ScriptedWorker, runner_output
 from dsv4_twin.soak.rows import Cache, Pool, Rings, stamps
+from dsv4_twin.soak.transfers import Transfers
 
 _WRONG_DRAFT = 1
 
@@ -56,7 +57,7 @@ class LedgerWorker(NPUWorker):
             self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
             longest_decode = self.model_runner.decode_threshold
             self._rings = Rings(self.scheduler_config.max_num_seqs, longest_decode)
-        self._loaded = set()
+        self._transfers = Transfers(self.vllm_config, self.scenario, self.report)
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
@@ -87,9 +88,9 @@ class LedgerWorker(NPUWorker):
         for name in step.finished_req_ids:
             self._sequences.pop(name, None)
         self._make_copies(step)
-        self._transfers = self._transfer(step.kv_connector_metadata)
+        self._news = self._transfers.news(step.kv_connector_metadata)
         if not step.total_num_scheduled_tokens:
-            return self._with_transfers(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
+            return self._with_news(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
         self._sampled, spans = {}, []
         for name, computed in self._update(step):
             drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
@@ -102,17 +103,8 @@ class LedgerWorker(NPUWorker):
                 self._read(*span)
         return None
 
-    def _transfer(self, metadata):
-        """Each transfer ends in the step that starts it."""
-        loads, sends = (set(getattr(metadata, each, ())) for each in ("names", "requests_to_send"))
-        self._loaded |= loads
-        self.report.loaded += len(loads)
-        if loads or sends:
-            return KVConnectorOutput(finished_recving=loads, finished_sending=sends)
-        return None
-
-    def _with_transfers(self, output):
-        output.kv_connector_output = self._transfers
+    def _with_news(self, output):
+        output.kv_connector_output = self._news
         return output
 
     def _make_copies(self, step):
@@ -137,8 +129,8 @@ class LedgerWorker(NPUWorker):
             sequence = _Sequence(ask.tokens, ask.prompt_length, known, ring, ask.salt)
             self._sequences[new.req_id] = sequence
             sequence.take_blocks(new.block_ids, replaces=True)
-            if new.req_id in self._loaded:
-                self._loaded.remove(new.req_id)
+            if new.req_id in self._transfers.arrived:
+                self._transfers.arrived.remove(new.req_id)
                 self._write(new.req_id, sequence, sequence.stamps, 0, new.num_computed_tokens)
             else:
                 self.report.hit_tokens += new.num_computed_tokens
@@ -207,7 +199,7 @@ class LedgerWorker(NPUWorker):
         self.report.faults.setdefault(kind, f"request {name}: {cache}, row {row}")
 
     def sample_tokens(self, grammar_output):
-        return self._with_transfers(runner_output(self._sampled))
+        return self._with_news(runner_output(self._sampled))
 
     def take_draft_token_ids(self):
         """Which are right is decided when they are verified."""

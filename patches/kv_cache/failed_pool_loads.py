@@ -1,0 +1,72 @@
+"""Reports a failed load from the AscendStore pool, for `failed-loads` to act on.
+
+With several KV groups the pool's connector only logs it, to spare vllm's scheduler, and the request
+goes on from blocks that were never filled.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import chain
+from typing import Any
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
+from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures
+
+_POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"
+_RECORD = f"{_POOL}.kv_transfer:record_failed_blocks"
+
+patch = Patch(
+    "failed-pool-loads",
+    symptom="after a failed load from the KV pool, a request answers from blocks never filled.",
+    releases={"vllm-ascend": ">=0.21.0rc1"},
+    upstream="vllm-ascend pull request 9701 leaves hybrid caches out",
+    delete_when="the pool reports every failed load of a hybrid cache",
+    affects=transfers_v4_kv,
+    needed_with=_RECORD,
+    builds_on=("failed-loads",),
+)
+# The requests that this thread is loading.
+_loading: ContextVar[Sequence[Any]] = ContextVar("loading", default=())
+
+
+@patch.wraps(f"{_POOL}.pool_worker:KVPoolWorker.start_load_kv", pinned=False)
+def load_within_a_step(load: Callable[..., Any], worker: Any, metadata: Any) -> Any:
+    with _noting(metadata.requests):
+        return load(worker, metadata)
+
+
+@patch.wraps(f"{_POOL}.kv_transfer:KVCacheStoreRecvingThread._handle_request", pinned=False)
+def load_between_steps(load: Callable[..., Any], thread: Any, request: Any) -> Any:
+    with _noting([request]):
+        return load(thread, request)
+
+
+@patch.wraps(_RECORD, pinned=False)
+def note_a_failure(record: Callable[..., set[int]], *args: Any) -> set[int]:
+    blocks = record(*args)
+    for request in _loading.get():
+        # Block 0 is the null block.
+        if lost := blocks.intersection(chain(*request.block_ids_by_group)) - {0}:
+            for each in (request.req_id, *lost):
+                failures.put(each)
+    return blocks
+
+
+@patch.wraps(
+    f"{_POOL}.ascend_store_connector:AscendStoreConnector.get_block_ids_with_load_errors",
+    pinned=False,
+)
+def report_failures(report: Callable[..., set[Any]], connector: Any) -> set[Any]:
+    failed = take_failures()
+    return report(connector) | (failed if runs_v4(connector._vllm_config) else set())
+
+
+@contextmanager
+def _noting(requests: Sequence[Any]) -> Iterator[None]:
+    token = _loading.set(requests)
+    try:
+        yield
+    finally:
+        _loading.reset(token)

@@ -1,0 +1,90 @@
+"""The worker's side of a KV connector. Each transfer ends in the step that starts it."""
+
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from unittest.mock import MagicMock
+
+from vllm.v1.outputs import KVConnectorOutput
+
+from dsv4_patch.base_image import BASE_IMAGE_ONLY
+
+_MOONCAKE, _TRANSFER = (
+    ("mooncake_state_connector", "_transfer_kv_cache_groups")
+    if find_spec(BASE_IMAGE_ONLY)
+    else ("kv_transfer.kv_p2p.mooncake_hybrid_connector", "_transfer_kv_cache_all_groups")
+)
+_POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"
+
+
+class Transfers:
+    def __init__(self, config, scenario, report):
+        self._config, self._scenario, self._report = config, scenario, report
+        self._notices_to_repeat = set()
+        # Requests whose rows have come, and are still to be put in the ledger.
+        self.arrived = set()
+
+    def news(self, metadata):
+        """What the scheduler is told after a step with this metadata, if anything."""
+        loads, sends = (set(getattr(metadata, each, ())) for each in ("blocks", "requests_to_send"))
+        failing = loads & set(self._scenario.failed_loads)
+        self.arrived |= loads - failing
+        self._report.loaded += len(loads - failing)
+        if self._scenario.repeats_notices:
+            sends, self._notices_to_repeat = sends | self._notices_to_repeat, sends
+        if not loads and not sends:
+            return None
+        news = KVConnectorOutput(
+            finished_recving=loads if self._is_async else None, finished_sending=sends
+        )
+        fail = getattr(self, f"_fail_in_{self._scenario.failing_in}")
+        for name in failing:
+            news.invalid_block_ids |= fail(name, metadata.blocks[name])
+        return news
+
+    @property
+    def _is_async(self):
+        return self._config.kv_transfer_config.get_from_extra_config("load_async", True)
+
+    def _fail_in_blocks(self, name, blocks):
+        return set(blocks[0])
+
+    def _fail_in_pool(self, name, blocks):
+        """The release's own loader and connector, around a store that has lost a key."""
+        loader = MagicMock(tp_rank=0, load_async=False, use_layerwise=False, tp_mismatch=False)
+        loader.configure_mock(shared_pool=None, worker=None, enable_partial_hash_hits=False)
+        loader.token_database.project_group_ids = list
+        keys = [(0, 128, "key", b"hash", blocks[0][0])]
+        loader.token_database.process_token_key_strings_with_block_ids.return_value = keys
+        loader.token_database.prepare_value = loader._prepare_value = lambda *_, block_id, **__: (
+            0,
+            0,
+            block_id,
+        )
+        loader.m_store.get.return_value = [-1]
+        request = MagicMock(req_id=name, block_ids_by_group=blocks, kv_cache_group_ids=[0])
+        if self._is_async:
+            import_module(f"{_POOL}.kv_transfer").KVCacheStoreRecvingThread._handle_request(
+                loader, request
+            )
+        else:
+            worker = import_module(f"{_POOL}.pool_worker").KVPoolWorker
+            worker.start_load_kv(loader, MagicMock(requests=[request]))
+        loader.m_store.get.assert_called_once()
+        connector = MagicMock(_vllm_config=self._config)
+        connector.connector_worker.get_block_ids_with_load_errors.return_value = set()
+        methods = import_module(f"{_POOL}.ascend_store_connector").AscendStoreConnector
+        return methods.get_block_ids_with_load_errors(connector)
+
+    def _fail_in_mooncake(self, name, blocks):
+        """The release's own thread and connector, around a transfer engine that fails."""
+        mooncake = import_module(f"vllm_ascend.distributed.{_MOONCAKE}")
+        thread, methods = MagicMock(vllm_config=self._config), mooncake.KVCacheRecvingThread
+        thread.engine.batch_transfer_sync_read.return_value = -1
+        setattr(thread, _TRANSFER, partial(getattr(methods, _TRANSFER), thread))
+        task = MagicMock()
+        given = {"request_id": name, "local_block_ids": blocks, "remote_block_ids": blocks}
+        task.__getitem__.side_effect = lambda key: given.get(key, MagicMock())
+        methods._handle_request(thread, task)
+        thread.task_tracker.update_done_task_count.assert_called_once_with(name)
+        return mooncake.MooncakeConnector.get_block_ids_with_load_errors(thread)
