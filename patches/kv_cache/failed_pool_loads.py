@@ -4,7 +4,8 @@ With several KV groups the pool's connector only logs it, to spare vllm's schedu
 goes on from blocks that were never filled.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
@@ -29,12 +30,21 @@ patch = Patch(
 )
 # The requests that this thread is loading.
 _loading: ContextVar[Sequence[Any]] = ContextVar("loading", default=())
+# Those whose load has failed. The scheduler acts within a few steps, so the latest are enough.
+_failed: deque[str] = deque(maxlen=1024)
 
 
 @patch.wraps(f"{_POOL}.pool_worker:KVPoolWorker.start_load_kv", pinned=False)
-def load_within_a_step(load: Callable[..., Any], worker: Any, metadata: Any) -> Any:
+def load_within_a_step(load: Callable[..., None], worker: Any, metadata: Any) -> None:
     with _noting(metadata.requests):
-        return load(worker, metadata)
+        load(worker, metadata)
+    if not _failed or worker.load_async or not worker.use_compress:
+        return
+    for request in metadata.requests:
+        if request.req_id in _failed:
+            # What it computes until it is ended goes under keys that nobody will ask for. To skip
+            # the save would leak its blocks, on releases whose scheduler waits for that.
+            request.block_hashes = [each[::-1] for each in request.block_hashes]
 
 
 @patch.wraps(f"{_POOL}.kv_transfer:KVCacheStoreRecvingThread._handle_request", pinned=False)
@@ -44,14 +54,22 @@ def load_between_steps(load: Callable[..., Any], thread: Any, request: Any) -> A
 
 
 @patch.wraps(_RECORD, pinned=False)
-def note_a_failure(record: Callable[..., set[int]], *args: Any) -> set[int]:
+def note_failed_blocks(record: Callable[..., set[int]], *args: Any) -> set[int]:
     blocks = record(*args)
     for request in _loading.get():
         # Block 0 is the null block.
         if lost := blocks.intersection(chain(*request.block_ids_by_group)) - {0}:
-            for each in (request.req_id, *lost):
-                failures.put(each)
+            _note_a_failure(request, lost)
     return blocks
+
+
+@patch.wraps(
+    f"{_POOL}.pool_worker:BaseKVPoolWorker._record_failed_request", pinned=False, optional=True
+)
+def note_a_failed_request(record: Callable[..., None], worker: Any, request: Any) -> None:
+    """0.35.0rc1 reports some failures so, and vllm heeds them only for a load between steps."""
+    record(worker, request)
+    _note_a_failure(request, ())
 
 
 @patch.wraps(
@@ -61,6 +79,14 @@ def note_a_failure(record: Callable[..., set[int]], *args: Any) -> set[int]:
 def report_failures(report: Callable[..., set[Any]], connector: Any) -> set[Any]:
     failed = take_failures()
     return report(connector) | (failed if runs_v4(connector._vllm_config) else set())
+
+
+def _note_a_failure(request: Any, blocks: Iterable[int]) -> None:
+    # With one KV group, upstream reports the failure itself.
+    if len(request.block_ids_by_group) > 1:
+        _failed.append(request.req_id)
+        for each in (request.req_id, *blocks):
+            failures.put(each)
 
 
 @contextmanager

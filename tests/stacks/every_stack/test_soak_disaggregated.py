@@ -175,15 +175,20 @@ def test_so_is_one_whose_blocks_are_reported(stack, soak, policy, scheduler):
 
 @pytest.mark.releases(">=0.23.0rc1")
 @pytest.mark.parametrize("policy", ["fail", pytest.param("recompute", marks=pytest.mark.weekly)])
-def test_a_pool_load_that_fails_within_a_step_ends_its_request(soak, policy):
+@pytest.mark.parametrize(
+    "place", ["pool", pytest.param("memcache", marks=pytest.mark.releases(">=0.35.0rc1"))]
+)
+def test_a_pool_load_that_fails_within_a_step_ends_its_request(soak, policy, place):
     def report(*without):
-        return with_failed_loads(soak, policy, load_async=False, failing_in="pool", without=without)
+        return with_failed_loads(soak, policy, load_async=False, failing_in=place, without=without)
 
     patched = report()
     # That step has read the rows by the time that anyone knows.
     assert (list(patched.faults), sorted(patched.errors)) == (["wrong row"], ["1", "4"])
     assert patched.finished == 3
-    assert report("failed-pool-loads").finished == 5
+    stock = report("failed-pool-loads")
+    assert stock.finished == 5
+    assert ("wrong save" in stock.faults) == (place == "pool")
 
 
 @pytest.mark.releases(">=0.23.0rc1,<0.35.0rc1")

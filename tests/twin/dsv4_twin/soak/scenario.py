@@ -20,7 +20,8 @@ class Scenario:
     forced_resets: float = 0
     # The numbers of the requests whose KV transfer fails.
     failed_loads: list[str] = field(default_factory=list)
-    # Where: in V4's `mooncake` connector, in the `pool`'s, or in one that reports the `blocks`.
+    # Where: in V4's `mooncake` connector, in the `pool`'s, in that with `memcache`, or in one
+    # that reports the `blocks`.
     failing_in: str = "mooncake"
     # Each notice that a request's KV has been sent comes again a step later.
     repeats_notices: bool = False
@@ -58,5 +59,5 @@ class Report:
     pool_blocks: list[int] = field(default_factory=list)
     resets_when_idle: bool = False
     # The first of each kind: wrong row, freed block, shared write, past the limit, wrong reply,
-    # hang, crash, leak.
+    # wrong save, hang, crash, leak.
     faults: dict[str, str] = field(default_factory=dict)

@@ -49,7 +49,10 @@ class Transfers:
     def _fail_in_blocks(self, name, blocks):
         return set(blocks[0])
 
-    def _fail_in_pool(self, name, blocks):
+    def _fail_in_memcache(self, name, blocks):
+        return self._fail_in_pool(name, blocks, "memcache")
+
+    def _fail_in_pool(self, name, blocks, backend="mooncake"):
         """The release's own loader and connector, around a store that has lost a key."""
         loader = MagicMock(tp_rank=0, load_async=False, use_layerwise=False, tp_mismatch=False)
         loader.configure_mock(shared_pool=None, worker=None, enable_partial_hash_hits=False)
@@ -61,6 +64,7 @@ class Transfers:
             0,
             block_id,
         )
+        loader.backend_name, loader.num_kv_cache_groups = backend, len(blocks)
         loader.m_store.get.return_value = [-1]
         request = MagicMock(req_id=name, block_ids_by_group=blocks, kv_cache_group_ids=[0])
         if self._is_async:
@@ -69,7 +73,12 @@ class Transfers:
             )
         else:
             worker = import_module(f"{_POOL}.pool_worker").KVPoolWorker
+            if backend == "memcache":
+                loader._record_failed_request = partial(worker._record_failed_request, loader)
+            request.block_hashes = [b"hash"]
             worker.start_load_kv(loader, MagicMock(requests=[request]))
+            if request.can_save and request.block_hashes == [b"hash"]:
+                self._report.faults.setdefault("wrong save", f"request {name}")
         loader.m_store.get.assert_called_once()
         connector = MagicMock(_vllm_config=self._config)
         connector.connector_worker.get_block_ids_with_load_errors.return_value = set()
