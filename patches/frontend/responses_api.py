@@ -43,7 +43,9 @@ patch.uses(
 def _set_aside(body: Json, raw_request: Any) -> None:
     """Items that add tools stay, since stock lists those."""
     keep_body(body, raw_request)
-    body.pop("thinking", None)
+    # The request's type takes a null in fields where the response, which repeats them, does not.
+    for name in [name for name, value in body.items() if value is None or name == "thinking"]:
+        del body[name]
     if isinstance(body.get("input"), list):
         body["input"] = [item for item in body["input"] if adds_tools(item)] or ""
     reasoning = body.get("reasoning")

@@ -153,16 +153,21 @@ def fault_in(response, path):
     return None if has_ended else f"a stream that ends in: {response.text[-400:]}"
 
 
-def faults(server, path, rng, requests):
+def every_spoilt_field(path, model, fields):
+    """A streamed request for each field with each wrong value."""
+    sound = body(path, schemas=[{}]) | {"model": model, "stream": True}
+    return (sound | {name: junk} for name in fields for junk in _JUNK)
+
+
+def faults(server, path, make_requests):
+    """`make_requests` takes the path, the model's name and the fields that the release declares."""
     openapi = server.get("/openapi.json").json()
     if path not in openapi["paths"]:
         return
-    fields = declared_fields(openapi, path)
-    for _ in range(requests):
-        request = random_request(rng, path, server.model, fields)
+    for request in make_requests(path, server.model, declared_fields(openapi, path)):
         try:
             fault = fault_in(server.post(path, request), path)
         except httpx.TransportError as error:
             fault = f"cut off: {error}"
         if fault:
-            yield fault, request
+            yield f"{fault} <- {json.dumps(request)}"

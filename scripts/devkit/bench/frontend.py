@@ -95,7 +95,7 @@ def _memory(server: Server) -> Iterator[Figure]:
 
 def _parsing(image: Image, model: Path) -> Iterator[Figure]:
     def run(python: Path, *arguments: str | Path, **variables: str) -> Any:
-        command = [python, Path(__file__).with_name("token_costs.py"), *arguments]
+        command = [python, Path(__file__).parent / "in_stack/token_costs.py", *arguments]
         done = subprocess.run(
             command, env=image.environment(**variables), stdout=subprocess.PIPE, check=True
         )

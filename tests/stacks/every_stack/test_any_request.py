@@ -1,6 +1,7 @@
 """Whatever is sent, the answer is a whole reply or a refusal, in the API's own shape."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -10,7 +11,14 @@ from devkit.bench.bodies import CHAT, MESSAGES, PATHS, RESPONSES, body, schema_w
 from dsv4_patch.apis.body import MAX_BODY_BYTES, MAX_TOOLS
 from support.api import events, message_of_400
 from support.cases import user
-from support.random_requests import COUNT_TOKENS, TOKENIZE, fault_in, faults
+from support.random_requests import (
+    COUNT_TOKENS,
+    TOKENIZE,
+    every_spoilt_field,
+    fault_in,
+    faults,
+    random_request,
+)
 
 FIELD = Path(__file__).parents[2] / "data/field/requests"
 each_api = pytest.mark.parametrize("path", PATHS)
@@ -28,7 +36,24 @@ def text_of(server, request):
 @pytest.mark.parametrize("path", [*PATHS, TOKENIZE, COUNT_TOKENS])
 @pytest.mark.parametrize("requests", [100, pytest.param(1500, marks=pytest.mark.weekly)])
 def test_random_requests_get_no_5xx_and_no_cut_stream(synchronous, path, requests):
-    assert next(faults(synchronous, path, Random(requests), requests), None) is None
+    rng = Random(requests)
+
+    def make(*what):
+        return (random_request(rng, *what) for _ in range(requests))
+
+    assert not (found := list(islice(faults(synchronous, path, make), 10))), "\n".join(found)
+
+
+@each_api
+@pytest.mark.weekly
+def test_nor_does_any_wrong_value_in_any_field(synchronous, path):
+    found = list(islice(faults(synchronous, path, every_spoilt_field), 20))
+    assert not found, "\n".join(found)
+
+
+def test_a_null_that_the_response_could_not_repeat_is_taken_as_absent(synchronous):
+    response = send(synchronous, RESPONSES, body(RESPONSES), parallel_tool_calls=None, stream=True)
+    assert (response.status_code, fault_in(response, RESPONSES)) == (200, None)
 
 
 @each_api

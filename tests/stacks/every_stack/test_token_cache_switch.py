@@ -15,8 +15,8 @@ def test_it_is_off_on_the_release_that_has_no_prefix_cache(stack, synchronous):
 
 @pytest.mark.weekly
 @pytest.mark.parametrize(("flags", "expected"), [((), ON), ((NO_PREFIXES,), OFF)])
-@pytest.mark.releases("<0.24")
 def test_it_follows_the_flag(stack, flags, expected):
-    with api(stack.image, stack.v4, (*SMALL, *V4_FLAGS, *flags), PATCHED | PREFIX_CACHE) as server:
+    variables = PATCHED | (PREFIX_CACHE if stack.is_base_image else {})
+    with api(stack.image, stack.v4, (*SMALL, *V4_FLAGS, *flags), variables) as server:
         assert server.turn("up").content == "up"
         assert expected in server.log.read_text()
