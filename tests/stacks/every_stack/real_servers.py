@@ -12,6 +12,7 @@ from pathlib import Path
 
 from devkit.image import Image
 from devkit.server import BASE_IMAGE_V4, DIRECT, FORK, OVERLAY_ON, background, free_port
+from devkit.stacks import RECIPES
 from devkit.twin import random_prompts, serve_on_twin
 
 SCENARIO, CONNECTOR = sys.argv[1:3]
@@ -24,6 +25,9 @@ FLAGS = (
     *("--enforce-eager", "--no-disable-hybrid-kv-cache-manager"),
     *("--distributed-executor-backend", "mp"),
 )
+if int(RECIPES[STACK.name].vllm.split(".")[1]) >= 33:
+    # For /inference/v1/generate, which needs no tokenizer to give logprobs.
+    FLAGS += ("--enable-scale-out",)
 VARIABLES = {
     **OVERLAY_ON | BASE_IMAGE_V4 | FORK,
     "PYTHONPATH": str(MOONCAKE / "python"),
