@@ -60,10 +60,10 @@ def half(kind, role, timeout=None):
     return node(kind, role, extra, ("--no-enable-prefix-caching",), **variables)
 
 
-def generate(server, name, prompt, new_tokens, params=None):
+def generate(server, name, prompt, params=None, **options):
     """On 0.13.0rc3 both halves need the same request id."""
-    sampling = {"max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
-    sampling |= {"logprobs": 5, "detokenize": False, "extra_args": {"kv_transfer_params": params}}
+    sampling = {"max_tokens": 1, "temperature": 0, "ignore_eos": True} | options
+    sampling |= {"detokenize": False, "extra_args": {"kv_transfer_params": params}}
     body = {"request_id": name, "token_ids": prompt, "sampling_params": sampling}
     return server._post("/inference/v1/generate", body | {"kv_transfer_params": params})
 
@@ -83,27 +83,28 @@ def eventually(condition):
 
 def has_freed_its_blocks(prefill):
     """An idle engine hears of a release, or sees a timeout, only when it next takes a step."""
-    generate(prefill, f"nudge-{time.monotonic_ns()}", [5, 6, 7], 1)
+    generate(prefill, f"nudge-{time.monotonic_ns()}", [5, 6, 7])
     return metric(prefill, "kv_cache_usage_perc") == 0
 
 
 def top_logprobs(reply):
-    """Of the last token, as on 0.13.0rc3 the first is the prefill node's."""
-    return sorted(
-        each["logprob"] for each in reply["choices"][0]["logprobs"]["content"][-1]["top_logprobs"]
-    )
+    (token,) = reply["choices"][0]["logprobs"]["content"]
+    return sorted(each["logprob"] for each in token["top_logprobs"])
 
 
 def hand_over(name, prefill, decode):
     (prompt,) = random_prompts(700)
-    handoff = generate(prefill, name, prompt, 1, TO_PREFILL)["kv_transfer_params"]
+    handoff = generate(prefill, name, prompt, TO_PREFILL)["kv_transfer_params"]
+    # On 0.13.0rc3 the first token is the prefill node's, and a decode node has no logprobs for it.
+    options = {"max_tokens": 2} if "new_token_id" in handoff else {"logprobs": 5}
     before = metric(decode, "external_prefix_cache_hits_total")
-    reply = generate(decode, name, prompt, 2 if "new_token_id" in handoff else 1, handoff)
-    loaded = metric(decode, "external_prefix_cache_hits_total") > before
-    alone = generate(decode, f"{name}, alone", prompt + reply["choices"][0]["token_ids"][:-1], 1)
-    error = max(abs(a - b) for a, b in zip(top_logprobs(reply), top_logprobs(alone), strict=True))
-    freed = eventually(lambda: has_freed_its_blocks(prefill))
-    return {"loaded": loaded, "error": error, "freed": freed}
+    reply = generate(decode, name, prompt, handoff, **options)
+    found = {"loaded": metric(decode, "external_prefix_cache_hits_total") > before}
+    if "logprobs" in options:
+        alone = generate(decode, f"{name}, alone", prompt, **options)
+        both = zip(top_logprobs(reply), top_logprobs(alone), strict=True)
+        found["error"] = max(abs(a - b) for a, b in both)
+    return found | {"freed": eventually(lambda: has_freed_its_blocks(prefill))}
 
 
 def pairs():
@@ -133,10 +134,10 @@ def pool():
     def reads(server, prompt):
         DIRECT.open(f"{server.server.url}/reset_prefix_cache", data=b"").close()
         before = metric(server, "external_prefix_cache_hits_total")
-        generate(server, f"read-{time.monotonic_ns()}", prompt, 1)
+        generate(server, f"read-{time.monotonic_ns()}", prompt)
         return metric(server, "external_prefix_cache_hits_total") > before
 
-    stocks, patcheds = random_prompts(4200, 4300)
+    stocks, patcheds, later = random_prompts(4200, 4300, 4400)
     with background(image, master, OUTPUT / "master.log", **VARIABLES), member("stock") as stock:
         found = {"stock reads its own": eventually(lambda: reads(stock, stocks))}
         with member("patched") as patched:
@@ -144,7 +145,9 @@ def pool():
             found["patched reads its own"] = eventually(lambda: reads(patched, patcheds))
             found["stock reads patched's"] = reads(stock, patcheds)
         with member("unchecked") as unchecked:
-            found["unchecked reads stock's"] = reads(unchecked, patcheds)
+            # A new prompt, as what was stored in the last member's memory has gone with it.
+            eventually(lambda: reads(stock, later))
+            found["unchecked reads stock's"] = reads(unchecked, later)
     return found
 
 

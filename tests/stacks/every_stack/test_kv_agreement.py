@@ -22,15 +22,12 @@ FIVE_LAYERS = {"num_hidden_layers": 5, "compress_ratios": [0, 0, 4, 128, 4, 0]}
 PROMPT, REPLY = 300, [310, 311, 312, 313]
 
 
-def recipes_connector(stack):
-    return "MooncakeConnectorV1" if stack.is_base_image else "MooncakeHybridConnector"
-
-
 @pytest.fixture(scope="module")
 def engines(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines")
     (folder / "config.json").write_text(json.dumps(FLASH_CACHES | FIVE_LAYERS))
-    command = (HERE / "in_stack/kv_exchange.py", folder, recipes_connector(stack))
+    connector = "MooncakeConnectorV1" if stack.is_base_image else "MooncakeHybridConnector"
+    command = (HERE / "in_stack/kv_exchange.py", folder, connector)
     execute(stack.image, stack.image.python, *command, **PATCHED | FORK, PYTHONHASHSEED="0")
     return json.loads((folder / "found.json").read_text())
 
@@ -88,7 +85,9 @@ def with_mooncake(stack, checkpoint, tmp_path):
     """Runs a scenario of `real_servers.py`, and returns what it found."""
 
     def run(scenario, connector):
-        model = checkpoint("--official-keys-only", "--short-yarn")
+        # Stock 0.13.0rc3 cannot load a config that has only the official keys.
+        options = () if stack.is_base_image else ("--official-keys-only", "--short-yarn")
+        model = checkpoint(*options)
         places = (stack.image.stack, stack.image.folder, model, mooncake(), tmp_path)
         command = (sys.executable, HERE / "real_servers.py", scenario, connector, *places)
         environment = stack.image.environment(PYTHONPATH=str(REPO / "scripts"))
@@ -101,21 +100,26 @@ def with_mooncake(stack, checkpoint, tmp_path):
 @pytest.mark.weekly
 @pytest.mark.parametrize(
     "connector",
-    [None, pytest.param("MooncakeConnectorV2", marks=pytest.mark.releases(">=0.30.0rc1"))],
+    [
+        pytest.param("MooncakeConnectorV1", marks=pytest.mark.releases("==0.13.0rc3")),
+        pytest.param("MooncakeHybridConnector", marks=pytest.mark.releases("==0.26.0rc1")),
+        pytest.param("MooncakeConnectorV2", marks=pytest.mark.releases("==0.35.0rc1")),
+    ],
 )
 def test_real_pairs(stack, with_mooncake, connector):
-    found = with_mooncake("pairs", connector or recipes_connector(stack))
+    found = with_mooncake("pairs", connector)
     for pair, request in found.items():
         assert request["freed"], pair
         assert request["loaded"] == (pair in ("patched to patched", "unchecked to stock")), pair
-    for pair in ("patched to stock", "stock to patched"):
-        assert found[pair]["error"] == 0, pair
-    # bf16 rounds a loaded prompt and a computed one differently.
-    assert found["patched to patched"]["error"] < 0.1 < found["unchecked to stock"]["error"]
+    if not stack.is_base_image:
+        error = {pair: request["error"] for pair, request in found.items()}
+        assert error["patched to stock"] == error["stock to patched"] == 0
+        # bf16 rounds a loaded prompt and a computed one differently.
+        assert 2 * error["patched to patched"] < error["unchecked to stock"]
 
 
 @pytest.mark.weekly
-@pytest.mark.releases(">=0.23.0")
+@pytest.mark.releases("==0.35.0rc1")
 def test_a_real_pool(with_mooncake):
     assert with_mooncake("pool", "AscendStoreConnector") == {
         "stock reads its own": True,

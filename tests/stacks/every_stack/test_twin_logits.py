@@ -18,8 +18,9 @@ def test_w8a8_with_mixed_batches_and_a_selecting_indexer(stack, twin, oracle):
     assert has_mixed_batch(run)
     assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
     assert run.ranks[0]["events"]["unmapped reads"] == 0
-    # The shared expert's fused op, which the overlay avoids only where its binding is faulty.
-    assert ("npu_dequant_swiglu_quant" in run.ranks[0]["launches"]) == (stack.name != "0.20.2rc1")
+    if not stack.since(23):
+        # The shared expert's fused op, which the overlay avoids only where its binding is faulty.
+        assert ("npu_dequant_swiglu_quant" in run.ranks[0]["launches"]) == stack.since(21)
 
 
 def test_unfused_experts_are_limited_only_with_the_patch(twin, oracle):

@@ -26,8 +26,6 @@ class OnTheCpu(TorchFunctionMode):
             args = tuple(_cpu_for_npu(each) for each in args)
         elif func is torch.Tensor.pin_memory:
             return args[0]
-        elif func is torch.mm and "out_dtype" in kwargs:
-            return func(*(each.to(kwargs["out_dtype"]) for each in args))
         elif func is torch.Tensor.sub and torch.is_tensor(args[1]) and args[1].dtype == torch.bool:
             # The NPU subtracts booleans, and the CPU refuses to.
             args = (args[0], args[1].to(args[0].dtype))
@@ -53,6 +51,8 @@ def power_on():
     torch.Generator = Generator
     # This makes torch.empty fill its result with NaN.
     torch.use_deterministic_algorithms(True, warn_only=True)
+    # The CPU has no product with a wider result, and inside a custom op no mode could supply one.
+    torch.library.impl("aten::mm.dtype", "CPU", lambda a, b, dtype: a.to(dtype) @ b.to(dtype))
     _let_gloo_stand_for_hccl()
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
     names = ("cann", release, "latent_attention", "v2_sampling")
