@@ -11,7 +11,7 @@ from typing import Any
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
-from dsv4_patch.overlay.declaration import Seam, member
+from dsv4_patch.overlay.declaration import member
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, SERVING, frontend_patch
@@ -25,6 +25,7 @@ patch = frontend_patch(
 
 _BUDGET = "thinking_token_budget"
 _V1_RUNNER = "vllm.v1.worker.gpu_model_runner"
+_V2_VERIFIER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
 _V1_BATCH = "vllm_ascend.worker.npu_input_batch"
 # The V2 model runner raises in the worker past these.
 _V2_MOST_TOKEN_IDS = 1024
@@ -71,27 +72,29 @@ def _check_against_runner(params: Any, config: Any) -> None:
         raise RequestError("logprob_token_ids", f"this vllm also needs logprobs={len(chosen)}")
     if getattr(params, "watermarking", None) and _ignores_watermarking(params, config):
         raise RequestError("watermarking", "this server was started with no watermark")
-    if getattr(config, "use_v2_model_runner", not _has_v1_runner()):
+    # Only releases with both runners have the switch.
+    if getattr(config, "use_v2_model_runner", not _says(_V1_RUNNER, "GPUModelRunner")):
         for name in ("allowed_token_ids", "logit_bias"):
             if len(getattr(params, name) or ()) > _V2_MOST_TOKEN_IDS:
                 raise RequestError(name, f"must have at most {_V2_MOST_TOKEN_IDS} token ids")
+        if chosen and config.speculative_config and not _says(_V2_VERIFIER, "logprob_token_ids"):
+            raise RequestError("logprob_token_ids", "this model runner ignores it with drafts")
         # The end-of-sentence token is yet to be added.
         if params.min_tokens and len(params.all_stop_token_ids) >= _V2_MOST_STOP_IDS:
             problem = f"must have fewer than {_V2_MOST_STOP_IDS} token ids, with min_tokens"
             raise RequestError("stop_token_ids", problem)
-    elif getattr(params, _BUDGET, None) is not None:
-        source = current_overlay().upstream.text(_V1_BATCH)
-        if source and "maybe_create_thinking_budget_state_holder" not in source:
+    elif getattr(params, _BUDGET, None) is not None and _says(_V1_BATCH, "InputBatch"):
+        if not _says(_V1_BATCH, "maybe_create_thinking_budget_state_holder"):
             raise RequestError(_BUDGET, "this vllm-ascend cannot cap thinking; use max_tokens")
-        if source and config.speculative_config:
+        if config.speculative_config:
             problem = "this vllm-ascend cannot cap thinking with drafts; use max_tokens"
             raise RequestError(_BUDGET, problem)
 
 
 @cache
-def _has_v1_runner() -> bool:
-    """Only releases with both runners have a switch."""
-    return current_overlay().upstream.find(Seam.parse(_V1_RUNNER)) is not None
+def _says(module: str, name: str) -> bool:
+    """Reads a worker's module, which the API server must not import."""
+    return name in current_overlay().upstream.text(module)
 
 
 def _ignores_watermarking(params: Any, config: Any) -> bool:

@@ -18,7 +18,7 @@ _LARGEST_LOGIT = 1e4
 
 patch = Patch(
     "nan-logits",
-    symptom="with drafts, a NaN among the logits gives a token outside the vocabulary.",
+    symptom="with drafts, a NaN among the logits gives a wrong token or stops the engine.",
     releases={"vllm-ascend": ">=0.13.0rc3"},
     upstream="vllm-ascend pull 14116, which only 0.23.0 has, and which lets an infinity through",
     delete_when="every supported release has such a guard",

@@ -28,9 +28,12 @@ _LIKELIEST = {
     ord("t"): (THINK, 9),
     THINK: (END_THINK, 2),
     ord("!"): (ord("#"), 9),
+    ord("#"): (ord("d"), 9),
 }
-# After this the drafter is wrong, and after that the model's logits hold NaN.
-_MISDRAFTED, BEFORE_NAN = ord("e"), ord("#")
+# After this, the model's logits hold a NaN.
+BEFORE_NAN = ord("#")
+# After these, the drafter is wrong.
+_MISDRAFTED = (ord("e"), BEFORE_NAN)
 _KNOWN_TOKENS = 128
 _CONFIG = FLASH_CACHES | {
     "vocab_size": VOCABULARY,
@@ -137,7 +140,7 @@ class EngineDied(Exception):
 def table_engine(image, flags, variables=PATCHED):
     folder = Path(mkdtemp(prefix="table-", dir=image.folder))
     target = [list(logits_after(token)) for token in range(_KNOWN_TOKENS)]
-    drafter = [logits_after(ord("d") if t == _MISDRAFTED else t) for t in range(_KNOWN_TOKENS)]
+    drafter = [logits_after(ord("d") if t in _MISDRAFTED else t) for t in range(_KNOWN_TOKENS)]
     target[BEFORE_NAN][7] = math.nan
     (folder / "tables.json").write_text(json.dumps({"target": target, "drafter": drafter}))
     (folder / "config.json").write_text(json.dumps(_CONFIG))

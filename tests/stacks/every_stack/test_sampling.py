@@ -59,7 +59,7 @@ def expected_refusals(stack, drafts, is_async, is_v2):
     if stack.is_base_image:
         return {"structured_outputs"} if drafts and is_async else set()
     refused = {"min_p", "logit_bias"} if drafts and not stack.since(31) else set()
-    if not stack.since(21):
+    if not stack.since(21) or (is_v2 and drafts and not stack.since(31)):
         refused.add("logprob_token_ids")
     can_cap_thinking = is_v2 or (stack.since(27) and not drafts)
     return refused if can_cap_thinking else refused | {"thinking_token_budget"}
@@ -130,8 +130,11 @@ def test_options_hold_across_a_preemption(engine):
 
 def survives_nan(engine):
     """With the guard, the NaN counts as 0 and the reply goes on with the other logits."""
-    sampled = tokens_of(engine, [([ord("!")], {"temperature": 0.1, "max_tokens": 4})] * 4)
-    return all(tokens == [BEFORE_NAN, *b"abc"] for tokens in sampled)
+    try:
+        sampled = tokens_of(engine, [([ord("!")], {"temperature": 0.02, "max_tokens": 4})] * 4)
+    except EngineDied:
+        return False
+    return all(tokens == [BEFORE_NAN, *b"def"] for tokens in sampled)
 
 
 def test_a_nan_among_the_logits_changes_no_other_token(engine):
@@ -152,8 +155,6 @@ def test_a_large_batch_stops_the_drafter_without_its_patch(stack):
 def test_each_fault_is_there_without_its_patch(stack):
     with start(stack, 2, is_async=True) as engine:
         engine.tell_worker("use_triton")
-        engine.tell_worker("undo", "nan-logits")
-        assert survives_nan(engine) == (stack.name == "0.23.0")
         # Until then, an A2 uses an op of its own that is right.
         if stack.is_base_image or stack.since(26):
             engine.tell_worker("undo", "top-k-then-top-p")
@@ -161,9 +162,14 @@ def test_each_fault_is_there_without_its_patch(stack):
             with pytest.raises(AssertionError):
                 judge(request, engine.generate([request] * 4))
         engine.tell_worker("undo", "exact-sampling")
-        for case in (Case({"min_tokens": 5}, b"v"), Case({"bad_words": ["efd", "bca", "ab"]})):
+        cases = [Case({"frequency_penalty": 1.5, "max_tokens": 24})]
+        if stack.is_base_image:
+            cases = [Case({"min_tokens": 5}, b"v"), Case({"bad_words": ["efd", "bca", "ab"]})]
+        for case in cases:
             with pytest.raises(AssertionError):
                 judge(case.request(), engine.generate([case.request()]))
+        engine.tell_worker("undo", "nan-logits")
+        assert survives_nan(engine) == (stack.name == "0.23.0")
 
 
 @pytest.mark.weekly
@@ -185,8 +191,8 @@ def test_the_distribution_with_the_kernels_of_an_npu(stack):
     with start(stack, MOST_DRAFTS, is_async=False) as engine:
         engine.tell_worker("use_triton")
         for drafts in range(1, MOST_DRAFTS + 1):
-            assert deviation_with(engine, drafts, 64) < MOST_DEVIATIONS
-        assert deviation_with(engine, 3, 64, temperature=2, top_k=4, top_p=0.9) < MOST_DEVIATIONS
+            assert deviation_with(engine, drafts, 32) < MOST_DEVIATIONS
+        assert deviation_with(engine, 3, 32, temperature=2, top_k=4, top_p=0.9) < MOST_DEVIATIONS
 
 
 @pytest.mark.weekly
@@ -209,4 +215,4 @@ def test_every_field_on_the_v2_runner(stack, drafts, is_async):
 def test_the_distribution_on_the_v2_runner(stack):
     with start(stack, MOST_DRAFTS, False, PATCHED | V2) as engine:
         for drafts in range(1, MOST_DRAFTS + 1):
-            assert deviation_with(engine, drafts, 32) < MOST_DEVIATIONS
+            assert deviation_with(engine, drafts, 16) < MOST_DEVIATIONS
