@@ -17,6 +17,11 @@ IDS_PER_VALUE = 4
 _DIGITS_PER_VALUE = 4
 
 _SPACE = re.compile("[ \t\n\r]{1,65536}")
+# In a longer text, strings are read in parts, none of which ends inside an escape or a pair.
+_LONG_TEXT = 1 << 23
+_STRING_PART = re.compile(
+    r'(?:[^"\\]{1,1024}|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.){1,1024}'
+)
 _IDS = re.compile("(?:(?:0|[1-9][0-9]{0,5}),[ \t\n\r]{0,40}){1,4096}")
 
 
@@ -43,10 +48,21 @@ class JsonReader:
         self._count(1)
         if text.startswith(("[", "{"), at):
             return self._container(text, at, depth + 1)
+        if len(text) > _LONG_TEXT and text.startswith('"', at):
+            return self._string(text, at + 1)
         value, end = self._scalar(text, at)
         if type(value) in (int, float):
             self._count((end - at - 1) // _DIGITS_PER_VALUE)
         return value, end
+
+    def _string(self, text: str, at: int) -> tuple[str, int]:
+        parts = []
+        while part := _STRING_PART.match(text, at):
+            parts.append(self._scalar(f'"{part[0]}"')[0])
+            at = part.end()
+        if not text.startswith('"', at):
+            raise json.JSONDecodeError("Unterminated string", text, at)
+        return "".join(parts), at + 1
 
     def _container(self, text: str, at: int, depth: int) -> tuple[Any, int]:
         if depth > MAX_DEPTH:

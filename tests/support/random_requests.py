@@ -146,7 +146,9 @@ def fault_in(response, path):
         )
     *before, last = events(response) or [""]
     if path == CHAT:
-        has_ended = last == "[DONE]" and not any("error" in json.loads(each) for each in before)
+        # vllm checks a few fields against the prompt only once the stream has begun.
+        codes = {json.loads(each).get("error", {}).get("code", 400) for each in before}
+        has_ended = last == "[DONE]" and codes == {400}
     else:
         endings = ("message_stop", "response.completed", "response.incomplete")
         has_ended = json.loads(last or "{}").get("type") in endings

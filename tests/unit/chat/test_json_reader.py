@@ -15,7 +15,10 @@ def outcome(read, text):
         return None
 
 
-def test_it_takes_and_gives_what_json_loads_does(rng):
+@pytest.mark.parametrize("is_long", [False, True])
+def test_it_takes_and_gives_what_json_loads_does(rng, monkeypatch, is_long):
+    if is_long:
+        monkeypatch.setattr("dsv4_patch.chat.json_reader._LONG_TEXT", 0)
     for _ in range(1500):
         ids = [rng.randrange(10 ** rng.randint(1, 8)) for _ in range(rng.randint(0, 5))]
         value = rng.choice((randomly.json_value(rng), [ids, randomly.json_object(rng), *ids]))
@@ -24,6 +27,11 @@ def test_it_takes_and_gives_what_json_loads_does(rng):
             at = rng.randint(0, len(text))
             text = text[:at] + rng.choice(("", *SLIPS)) + text[at + rng.randint(0, 1) :]
         assert outcome(JsonReader().read, text) == outcome(json.loads, text), text
+
+
+def test_a_long_string_is_not_cut_inside_a_pair_or_an_escape():
+    said = 'a🌊\\"\n\ud83d🌊é' * 5000 + "tide " * 2_000_000
+    assert JsonReader().read(json.dumps([said])) == [said]
 
 
 def test_nesting_is_limited():
