@@ -2,7 +2,7 @@
 
 vllm preempts them at once, and then tries to throw away what those steps bring. It miscounts: a
 token is lost, a rejection is charged to the resumed request, or an assertion stops the engine.
-Releases that count rightly still throw away the prompt's logprobs, which are sent only once.
+Releases that count rightly still throw away the prompt's logprobs, which the V1 runner sends once.
 """
 
 from collections import deque

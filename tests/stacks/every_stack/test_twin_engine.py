@@ -81,6 +81,7 @@ def test_nor_with_synchronous_scheduling(stack, start):
 
 
 @pytest.mark.weekly
+@pytest.mark.releases("<0.27.1rc1")
 def test_without_its_patch_a_reset_loses_tokens_or_logprobs(start):
     with start(variables=without("forced-reset")) as server:
         replies(server)
@@ -96,7 +97,7 @@ def test_the_drafter_has_the_targets_embedding_and_head(server):
 
 
 @pytest.mark.weekly
-@pytest.mark.releases(">=0.20.2rc1,<0.35.0rc1")
+@pytest.mark.releases(">=0.20.2rc1,<0.27.1rc1")
 def test_without_its_patch_they_are_not_loaded(start):
     with start(variables=without("draft-embeddings")) as server:
         assert server.probe("drafter_vocabulary")[0]["same as the target's"] < 2
