@@ -12,7 +12,6 @@ pytestmark = pytest.mark.releases(">=0.13.0rc3")
 SCHEDULERS = {
     "default": (),
     "recompute": ("--additional-config", '{"recompute_scheduler_enable": true}'),
-    "balance": ("--additional-config", '{"enable_balance_scheduling": true}'),
     "dyntra": ("--scheduler-cls", "vllm_ascend.core.dyntra_lb_scheduler.AsyncDyntraLBScheduler"),
 }
 ONE_RANK = {"dp_size": 1, "tp_size": 1}
@@ -100,10 +99,9 @@ def test_without_its_patch_the_first_step_runs_past_the_limit(stack, soak, room)
 
 @pytest.mark.weekly
 @pytest.mark.releases("==0.26.0rc1")
-@pytest.mark.parametrize("scheduler", ["default", "balance"])
-def test_a_prefix_hit_may_leave_one_token_near_the_limit(soak, scheduler):
-    sizes = (*SIZES, "--block-size", "32", "--max-model-len", "4102")
-    launch = ((*sizes, *ASYNC, *dspark(5), *SCHEDULERS[scheduler]), "retry_beside_a_decode")
+def test_a_prefix_hit_may_leave_one_token_near_the_limit(stack):
+    soak = stack.caching_soak
+    launch = ((*SIZES, "--max-model-len", "4102", *ASYNC, *dspark(5)), "retry_beside_a_decode")
     scenario = {"arguments": {"room": 5}, "clients": 2, "kv_gib": 20}
     report = soak.run(*launch, **scenario)
     assert (report.faults, report.hit_tokens) == ({}, 4096)

@@ -26,6 +26,8 @@ class Transfers:
 
     def news(self, metadata):
         """What the scheduler is told after a step with this metadata, if anything."""
+        # A MultiConnector's has one for each of its connectors.
+        (metadata,) = getattr(metadata, "metadata", [metadata])
         loads, sends = (set(getattr(metadata, each, ())) for each in ("blocks", "requests_to_send"))
         failing = loads & set(self._scenario.failed_loads)
         self.arrived |= loads - failing
