@@ -89,6 +89,6 @@ def test_a_reset_of_running_requests_changes_no_reply(stack, soak):
 @pytest.mark.parametrize("server", soak_plan(BASE_IMAGE))
 def test_nor_under_random_traffic(stack, soak, server):
     plan = soak_plan(stack.name)[server]
-    report = soak.run(traffic="mixed", arguments={"count": 100}, forced_resets=0.01, **plan)
+    report = soak.run(traffic="mixed", arguments={"count": 100}, forced_resets=0.05, **plan)
     assert report.faults == {}
     assert report.forced_resets > 0
