@@ -130,8 +130,9 @@ def test_options_hold_across_a_preemption(engine):
 
 def survives_nan(engine):
     """With the guard, the NaN counts as 0 and the reply goes on with the other logits."""
+    requests = [([ord("!")], {"temperature": each, "max_tokens": 4}) for each in (0.02, 0, 0.02)]
     try:
-        sampled = tokens_of(engine, [([ord("!")], {"temperature": 0.02, "max_tokens": 4})] * 4)
+        sampled = tokens_of(engine, requests)
     except EngineDied:
         return False
     return all(tokens == [BEFORE_NAN, *b"def"] for tokens in sampled)
