@@ -37,6 +37,10 @@ patch = Patch(
     delete_when="no patch changes what the KV cache holds",
     affects=_exchanges_kv,
 )
+_RC3_PULL = (
+    "vllm_ascend.distributed.mooncake_state_connector:"
+    "KVCacheRecvingThread._transfer_kv_cache_groups"
+)
 patch.uses(f"{ENGINE_CORE}.preprocess_add_request", "request")
 patch.uses("vllm.v1.engine:EngineCoreRequest.cache_salt")
 patch.uses("vllm.v1.engine:EngineCoreOutput.kv_transfer_params")
@@ -63,6 +67,13 @@ def check_the_connectors(create: Callable[..., Any], *args: Any, **kwargs: Any) 
 def guard_the_engine(core: Any) -> None:
     if _exchanges_kv(core.vllm_config):
         KvGuard(tag_of(current_overlay(), core.vllm_config)).attach(core)
+
+
+@patch.wraps(_RC3_PULL, pinned=False, optional=True)
+def release_without_pulling(pull: Callable[..., None], thread: Any, task: dict[str, Any]) -> None:
+    """0.13.0rc3's connector for V4 takes a pull of no blocks for an error. Later ones skip it."""
+    if task["local_block_ids"]:
+        pull(thread, task)
 
 
 @patch.replaces(BEFORE_VALIDATION, pinned=False)

@@ -81,10 +81,10 @@ def eventually(condition):
     return is_met
 
 
-def has_freed_its_blocks(prefill):
+def usage_after_a_step(prefill):
     """An idle engine hears of a release, or sees a timeout, only when it next takes a step."""
     generate(prefill, f"nudge-{time.monotonic_ns()}", [5, 6, 7])
-    return metric(prefill, "kv_cache_usage_perc") == 0
+    return metric(prefill, "kv_cache_usage_perc")
 
 
 def top_logprobs(reply):
@@ -94,6 +94,8 @@ def top_logprobs(reply):
 
 def hand_over(name, prefill, decode):
     (prompt,) = random_prompts(700)
+    # Stock 0.13.0rc3 never reads 0.
+    idle = usage_after_a_step(prefill)
     handoff = generate(prefill, name, prompt, TO_PREFILL)["kv_transfer_params"]
     # On 0.13.0rc3 the first token is the prefill node's, and a decode node has no logprobs for it.
     options = {"max_tokens": 2} if "new_token_id" in handoff else {"logprobs": 5}
@@ -104,7 +106,8 @@ def hand_over(name, prefill, decode):
         alone = generate(decode, f"{name}, alone", prompt, **options)
         both = zip(top_logprobs(reply), top_logprobs(alone), strict=True)
         found["error"] = max(abs(a - b) for a, b in both)
-    return found | {"freed": eventually(lambda: has_freed_its_blocks(prefill))}
+    found["freed"] = eventually(lambda: usage_after_a_step(prefill) <= idle)
+    return found | {"failed": "Failed to transfer" in decode.server.log.read_text()}
 
 
 def pairs():

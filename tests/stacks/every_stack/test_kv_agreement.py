@@ -109,7 +109,7 @@ def with_mooncake(stack, checkpoint, tmp_path):
 def test_real_pairs(stack, with_mooncake, connector):
     found = with_mooncake("pairs", connector)
     for pair, request in found.items():
-        assert request["freed"], pair
+        assert (request["freed"], request["failed"]) == (True, False), pair
         assert request["loaded"] == (pair in ("patched to patched", "unchecked to stock")), pair
     if not stack.is_base_image:
         error = {pair: request["error"] for pair, request in found.items()}
