@@ -12,6 +12,7 @@ HYBRID_CONNECTOR = "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_hybrid_c
 ENGINE_CORE = "vllm.v1.engine.core:EngineCore"
 SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 CREATE_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
+SERVE_HTTP = "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
 CREATE_ENGINE_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_engine_config"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.launch import LAUNCH_CHECK, guard, logger, summary
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, after_the_engine_starts
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 
 patch = Patch(
@@ -54,9 +54,7 @@ def check_in_each_engine(core: Any) -> None:
     guard(current_overlay(), core.vllm_config)
 
 
-@patch.wraps_actor_method(
-    "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
-)
+@patch.wraps_actor_method(SERVE_HTTP)
 def check_before_listening(serve: Callable[..., Any], app: Any, *args: Any, **kwargs: Any) -> Any:
     """Plugins have been loaded by now, and may have overwritten a patch to the front end."""
     # A supervisor's app answers only health checks.

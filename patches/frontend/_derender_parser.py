@@ -9,7 +9,7 @@ from dsv4_patch.chat import ReplyContext, Spelling, encode
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Event, Reply
-from dsv4_patch.chat.request import read_thinking, read_tools
+from dsv4_patch.chat.request import read_tools
 from dsv4_patch.patches.frontend._call_grammar import use_call_grammar
 from dsv4_patch.patches.frontend._request_body import chat_body, server_defaults
 from dsv4_patch.patches.frontend._turn import Turn
@@ -28,8 +28,7 @@ def with_our_parser(derenderer: Any, writer: PromptWriter, turn: Turn) -> type:
         options = dict(request.chat_template_kwargs or {})
         if not request.messages:
             # The render endpoint has put its own decision in these.
-            thinking, _ = read_thinking(Field({"chat_template_kwargs": options}))
-            return ReplyContext(thinking, read_tools(Field(tools, "tools")))
+            return ReplyContext(bool(options.get("thinking")), read_tools(Field(tools, "tools")))
         # Reading takes the messages out of the options, and the next choice needs them too.
         own = request.model_copy(update={"chat_template_kwargs": options})
         body = chat_body(derenderer, own, request.messages, tools, {})

@@ -11,6 +11,7 @@ from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
 from dsv4_patch.overlay.declaration import member
+from dsv4_patch.patches._seams import SERVE_HTTP
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
 from dsv4_patch.patches.frontend._declaration import (
@@ -30,14 +31,13 @@ patch = frontend_patch(
     upstream="none",
 )
 patch.uses(f"{INPUT_PROCESSOR}._validate_params", "params")
-_SERVE = "vllm.entrypoints.launchers.launcher:serve_http | vllm.entrypoints.launcher:serve_http"
-patch.uses(_SERVE, "app")
+patch.uses(SERVE_HTTP, "app")
 # The event loop takes the GIL back many times for each chunk that it streams, and by default waits
 # 5 ms each time for each thread that is reading a body.
 _GIL_SECONDS = 0.0005
 
 
-@patch.wraps(_SERVE, pinned=False)
+@patch.wraps(SERVE_HTTP, pinned=False)
 def guard_the_app(serve_http: Callable[..., Any], app: Any, *args: Any, **kwargs: Any) -> Any:
     """Only now is the model known. The app's own list of middleware is closed by then."""
     config = getattr(app.state, "vllm_config", None)

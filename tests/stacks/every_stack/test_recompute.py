@@ -94,6 +94,11 @@ def test_for_a_proxy_that_begins_again_calls_come_only_with_the_end(decode_node)
     assert turns == (Turn("Hm.", "So.", [], "stop"), Turn("Hm.", "So.", CALLS, "tool_calls"))
 
 
+@pytest.mark.releases("==0.26.0rc1")
+def test_a_decode_node_has_the_token_cache_without_a_prefix_cache(decode_node):
+    assert "token cache is on" in decode_node.log.read_text()
+
+
 def test_a_prompt_that_ends_inside_a_character_is_not_repeated(stack, production):
     *prompt, _ = production.post("/tokenize", {"prompt": "A secret 𓀀"}).json()["tokens"]
     body = {"prompt": prompt, "max_tokens": 2, "vllm_xargs": {"script": " and"}}
