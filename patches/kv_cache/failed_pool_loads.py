@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 from dsv4_patch.overlay import Patch
@@ -38,8 +38,10 @@ _failed: deque[str] = deque(maxlen=1024)
 def load_within_a_step(load: Callable[..., None], worker: Any, metadata: Any) -> None:
     with _noting(metadata.requests):
         load(worker, metadata)
-    if not _failed or worker.load_async or not worker.use_compress:
+    if worker.load_async or not worker.use_compress:
         return
+    if any(request.load_spec and request.load_spec.can_load for request in metadata.requests):
+        _hear_from_the_other_ranks([request.req_id for request in metadata.requests])
     for request in metadata.requests:
         if request.req_id in _failed:
             # What it computes until it is ended goes under keys that nobody will ask for. To skip
@@ -79,6 +81,18 @@ def note_a_failed_request(record: Callable[..., None], worker: Any, request: Any
 def report_failures(report: Callable[..., set[Any]], connector: Any) -> set[Any]:
     failed = take_failures()
     return report(connector) | (failed if runs_v4(connector._vllm_config) else set())
+
+
+def _hear_from_the_other_ranks(names: list[str]) -> None:
+    """One rank's bad rows reach the others in the forward pass, and each saves some of the KV."""
+    import torch
+    from vllm.distributed import get_pcp_group, get_tp_group
+
+    has_failed = torch.tensor([name in _failed for name in names], dtype=torch.int32, device="cpu")
+    for group in (get_tp_group(), get_pcp_group()):
+        if group.world_size > 1:
+            torch.distributed.all_reduce(has_failed, group=group.cpu_group)
+    _failed.extend(compress(names, has_failed.tolist()))
 
 
 def _note_a_failure(request: Any, blocks: Iterable[int]) -> None:

@@ -1,11 +1,13 @@
 """The real schedulers of a prefill node and of a decode node, checked row by row."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from devkit.server import dspark, mtp
+from devkit.server import dspark, free_port, mtp
 from devkit.soak_plan import ASYNC, DECODE_NODE, SIZES, synchronous, usual_drafts
+from support.launching import PATCHED, execute
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
@@ -193,3 +195,10 @@ def test_a_pool_load_that_fails_within_a_step_ends_its_request(soak, policy, pla
 def test_one_that_fails_between_steps_is_computed_again(soak):
     report = with_failed_loads(soak, "recompute", failing_in="pool")
     assert (report.faults, report.loaded, report.finished) == ({}, 3, 5)
+
+
+@pytest.mark.releases("==0.26.0rc1")
+def test_no_rank_saves_a_request_whose_pool_load_failed_on_one(stack):
+    script = Path(__file__).with_name("in_stack") / "pool_ranks.py"
+    shown = execute(stack.image, stack.image.python, script, str(free_port()), **PATCHED).stdout
+    assert {"rank 0 saves: False", "rank 1 saves: False"} <= set(shown.splitlines())

@@ -17,6 +17,35 @@ _MOONCAKE, _TRANSFER = (
 _POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"
 
 
+def load_from_pool(name, blocks, is_async, is_lost=True, backend="mooncake"):
+    """Runs the release's own loader around a mock store, and returns the request's metadata."""
+    loader = MagicMock(tp_rank=0, load_async=False, use_layerwise=False, tp_mismatch=False)
+    loader.configure_mock(shared_pool=None, worker=None, enable_partial_hash_hits=False)
+    loader.token_database.project_group_ids = list
+    keys = [(0, 128, "key", b"hash", blocks[0][0])]
+    loader.token_database.process_token_key_strings_with_block_ids.return_value = keys
+    loader.token_database.prepare_value = loader._prepare_value = lambda *_, block_id, **__: (
+        0,
+        0,
+        block_id,
+    )
+    loader.backend_name, loader.num_kv_cache_groups = backend, len(blocks)
+    loader.m_store.get.return_value = [-1 if is_lost else 0]
+    request = MagicMock(req_id=name, block_ids_by_group=blocks, kv_cache_group_ids=[0])
+    if is_async:
+        import_module(f"{_POOL}.kv_transfer").KVCacheStoreRecvingThread._handle_request(
+            loader, request
+        )
+    else:
+        worker = import_module(f"{_POOL}.pool_worker").KVPoolWorker
+        if backend == "memcache":
+            loader._record_failed_request = partial(worker._record_failed_request, loader)
+        request.block_hashes = [b"hash"]
+        worker.start_load_kv(loader, MagicMock(requests=[request]))
+    loader.m_store.get.assert_called_once()
+    return request
+
+
 class Transfers:
     def __init__(self, config, scenario, report):
         self._config, self._scenario, self._report = config, scenario, report
@@ -56,32 +85,9 @@ class Transfers:
 
     def _fail_in_pool(self, name, blocks, backend="mooncake"):
         """The release's own loader and connector, around a store that has lost a key."""
-        loader = MagicMock(tp_rank=0, load_async=False, use_layerwise=False, tp_mismatch=False)
-        loader.configure_mock(shared_pool=None, worker=None, enable_partial_hash_hits=False)
-        loader.token_database.project_group_ids = list
-        keys = [(0, 128, "key", b"hash", blocks[0][0])]
-        loader.token_database.process_token_key_strings_with_block_ids.return_value = keys
-        loader.token_database.prepare_value = loader._prepare_value = lambda *_, block_id, **__: (
-            0,
-            0,
-            block_id,
-        )
-        loader.backend_name, loader.num_kv_cache_groups = backend, len(blocks)
-        loader.m_store.get.return_value = [-1]
-        request = MagicMock(req_id=name, block_ids_by_group=blocks, kv_cache_group_ids=[0])
-        if self._is_async:
-            import_module(f"{_POOL}.kv_transfer").KVCacheStoreRecvingThread._handle_request(
-                loader, request
-            )
-        else:
-            worker = import_module(f"{_POOL}.pool_worker").KVPoolWorker
-            if backend == "memcache":
-                loader._record_failed_request = partial(worker._record_failed_request, loader)
-            request.block_hashes = [b"hash"]
-            worker.start_load_kv(loader, MagicMock(requests=[request]))
-            if request.can_save and request.block_hashes == [b"hash"]:
-                self._report.faults.setdefault("wrong save", f"request {name}")
-        loader.m_store.get.assert_called_once()
+        request = load_from_pool(name, blocks, self._is_async, backend=backend)
+        if not self._is_async and request.can_save and request.block_hashes == [b"hash"]:
+            self._report.faults.setdefault("wrong save", f"request {name}")
         connector = MagicMock(_vllm_config=self._config)
         connector.connector_worker.get_block_ids_with_load_errors.return_value = set()
         methods = import_module(f"{_POOL}.ascend_store_connector").AscendStoreConnector
