@@ -45,7 +45,7 @@ class KvGuard:
     @contextmanager
     def _foreign_handoff_hidden(self, request: Any) -> Iterator[None]:
         params = request.kv_transfer_params
-        if foreign_tag(params, self._tag) is not None:
+        if foreign_tag(params, self._tag) is not None or _needs_its_own_first_token(request):
             request.kv_transfer_params = None
         try:
             yield
@@ -72,6 +72,13 @@ class KvGuard:
             return False
         # One that is aborted in mid-load keeps its blocks until the load ends.
         return bool(request.status.name == "WAITING_FOR_REMOTE_KVS" or request.is_finished())
+
+
+def _needs_its_own_first_token(request: Any) -> bool:
+    """0.13.0rc3's handoff has that token, without logprobs and unseen by this node's grammar."""
+    has_token = "new_token_id" in (request.kv_transfer_params or {})
+    options = request.sampling_params
+    return has_token and bool(options.logprobs is not None or options.structured_outputs)
 
 
 def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -20,6 +20,7 @@ from dsv4_patch.patches._seams import (
     SCHEDULER,
     after_the_engine_starts,
 )
+from dsv4_patch.patches.frontend._body_reader import json_body
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION
 
 
@@ -83,8 +84,8 @@ def unseal_on_arrival(check_media_type: Callable[..., Any]) -> Any:
     @wraps(check_media_type)
     async def validate_json_request(raw_request: Any) -> None:
         await check_media_type(raw_request)
-        if _exchanges_kv(raw_request.app.state.vllm_config) and await raw_request.body():
-            body = await raw_request.json()
+        if _exchanges_kv(raw_request.app.state.vllm_config):
+            body = await json_body(raw_request)
             if isinstance(body, dict) and isinstance(body.get("kv_transfer_params"), dict):
                 unseal(body["kv_transfer_params"])
 

@@ -83,3 +83,10 @@ def test_a_chunk_limit_under_a_block(soak, flag):
         assert (report.faults, report.finished) == ({}, 2)
     else:
         assert f"{flag} must be at least 128" in report.faults["crash"]
+
+
+def test_a_request_with_no_block_yet_is_resumed(soak):
+    report = alike(soak, SIZES, count=16, prompt=1, refusals=0.3)
+    assert (report.faults, report.finished) == ({}, 16)
+    stock = alike(soak, SIZES, count=16, prompt=1, refusals=0.3, without=["empty-resume"])
+    assert "a resumed request has no blocks" in stock.faults["crash"]

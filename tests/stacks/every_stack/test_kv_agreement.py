@@ -51,6 +51,13 @@ def test_a_patched_decode_node_recomputes_and_releases_the_blocks(engines, prefi
     assert engines["decode"]["patched"]["leftovers"] == {}
 
 
+def test_a_first_token_without_logprobs_is_computed_again(stack, engines):
+    """Only 0.13.0rc3 takes that token from the prefill node."""
+    request = engines["decode"]["patched"]["with logprobs"]
+    assert (request["pulled"], request["released"]) == (not stack.is_base_image, True)
+    assert request["reply"] == REPLY
+
+
 @pytest.mark.parametrize("prefill", ["patched", "another rope"])
 def test_a_stock_decode_node_recomputes(engines, prefill):
     request = engines["decode"]["stock"][prefill]

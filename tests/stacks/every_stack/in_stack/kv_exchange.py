@@ -67,6 +67,7 @@ class Node:
 
         def with_params(request):
             request.sampling_params.extra_args = {"kv_transfer_params": self.params}
+            request.sampling_params.logprobs = self.logprobs
             return preprocess(request)
 
         def note_pulls(worker, step):
@@ -83,10 +84,10 @@ class Node:
         LedgerWorker.execute_model, self.scheduler.update_from_output = note_pulls, add_notices
         self.engine._core.preprocess_add_request = with_params
 
-    def run(self, params, reply, salt=0):
+    def run(self, params, reply, salt=0, logprobs=None):
         name, self.report.prefilled = str(len(LedgerWorker.asks)), 0
         ask = LedgerWorker.asks[name] = Ask(TOKENS[: PROMPT + reply], PROMPT, salt=salt)
-        self.params = deepcopy(params)
+        self.params, self.logprobs = deepcopy(params), logprobs
         self.engine.send(name, ask)
         request, outputs = self.scheduler.requests[name], []
         first_hash = request.block_hashes[0].hex()
@@ -113,6 +114,7 @@ def prefill():
 def decode(handoffs):
     node = Node("kv_consumer")
     found = {kind: node.run(handoff, REPLY) for kind, handoff in handoffs.items()}
+    found["with logprobs"] = node.run(handoffs["patched"], REPLY, logprobs=1)
     return found | {"leftovers": node.engine.leftovers()}
 
 

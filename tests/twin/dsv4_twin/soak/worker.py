@@ -140,6 +140,8 @@ class LedgerWorker(NPUWorker):
             sequence = self._sequences[name]
             if is_resumed := name in getattr(cached, "resumed_req_ids", ()):
                 sequence.known = len(cached.all_token_ids[name])
+                # vllm's model runner asserts the same.
+                assert cached.new_block_ids[index] is not None, "a resumed request has no blocks"
             if blocks := cached.new_block_ids[index]:
                 sequence.take_blocks(blocks, replaces=is_resumed)
             yield name, cached.num_computed_tokens[index]
