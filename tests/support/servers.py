@@ -56,7 +56,7 @@ class Servers(ExitStack):
         if not self.is_base_image:
             # As with several cards. In one process, a scripted step ends too soon to overlap.
             flags += ("--distributed-executor-backend", "mp")
-        if self.since(33):
+        if self.since(30):
             flags += ("--enable-scale-out",)
         return self._start(self.v4, flags, PATCHED | spawn)
 
