@@ -13,6 +13,7 @@ _SECOND_PROCESS = {
     *("test_parallel", "test_prefix_cache", "test_sources", "test_start_up_trial"),
     *("test_install", "test_ops", "test_doctor_install"),
     *("test_compat", "test_newer_setups", "test_several_nodes"),
+    *("test_other_setups", "test_damaged_install"),
     *("0.23.0", "0.30.0rc2", "vllm-0.36.0"),
 }
 
