@@ -11,7 +11,7 @@ from dsv4_patch.chat.request import read_tools
 
 # Each choice is a request of its own, with its own copy of the prompt.
 MAX_CHOICES = 1024
-MAX_TOKENS_OF_ALL_CHOICES = 1 << 21
+MAX_TOKENS_OF_ALL_CHOICES = 1_310_720
 MAX_NESTING = 100
 
 # What msgpack can carry to the engine.

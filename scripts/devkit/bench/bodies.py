@@ -121,7 +121,7 @@ EXTREMES: dict[str, Callable[[str], Json]] = {
     "an argument of 5M lists": lambda path: body(
         path, rounds=1, arguments=f'{{"a": [{"[]," * 5_000_000}0]}}'
     ),
-    "20 choices of 100k tokens": lambda path: body(path, said=" tide" * 100_000) | {"n": 20},
+    "13 choices of 100k tokens": lambda path: body(path, said=" tide" * 100_000) | {"n": 13},
     "12M spaces": lambda path: body(path, said=" " * 12_000_000),
     "60 MB of text": lambda path: body(path, said="tide\n" * 10_000_000),
 }

@@ -98,7 +98,7 @@ def test_what_is_past_a_limit_is_refused_by_name(synchronous, path):
 
 def test_many_choices_of_a_long_prompt_are_refused(synchronous):
     said = synchronous.refusal(messages=[user(" tide" * 4000)], n=1000, max_tokens=1)
-    assert "must be at most 523" in said
+    assert "must be at most 327" in said
 
 
 def test_a_refusal_does_not_quote_the_body_for_each_error(synchronous):
