@@ -97,7 +97,15 @@ def test_the_drafter_has_the_targets_embedding_and_head(server):
 
 
 @pytest.mark.weekly
-@pytest.mark.releases(">=0.20.2rc1,<0.27.1rc1")
+@pytest.mark.releases("==0.20.2rc1")
+def test_without_its_patch_the_loader_misses_them(start):
+    stopped = pytest.raises(ServerExited, match="not initialized from checkpoint")
+    with stopped, start(variables=without("draft-embeddings")):
+        pass
+
+
+@pytest.mark.weekly
+@pytest.mark.releases(">=0.23.0rc1,<0.27.1rc1")
 def test_without_its_patch_they_are_not_loaded(start):
     with start(variables=without("draft-embeddings")) as server:
         assert server.probe("drafter_vocabulary")[0]["same as the target's"] < 2
