@@ -25,7 +25,7 @@ setup(
     package_dir={"dsv4_patch": "dsv4_patch", **renamed},
     package_data={
         "dsv4_patch": ["py.typed"],
-        "dsv4_patch.profile": ["rules.json"],
+        "dsv4_patch.tools.profile": ["rules.json"],
         "dsv4_patch.patches": ["lock.json"],
     },
     cmdclass={"build_py": BuildWithHook},

@@ -1,6 +1,7 @@
-"""The import hook, armed by dsv4_patch.pth.
+"""The import hook, which tells a listener of each vllm or vllm-ascend module that is imported.
 
-Every Python that inherits the variable runs this, so it imports nothing until vllm is imported.
+dsv4_patch.pth installs it in every Python that inherits the variable. So it imports nothing, not
+even its listener, until vllm is imported.
 """
 
 import sys
@@ -16,7 +17,10 @@ WATCHED_PACKAGES = ("vllm", "vllm_ascend")
 
 
 class ImportHook:
-    """It stays on `sys.meta_path`, so a retried import or a reload is patched like the first."""
+    """Stays on `sys.meta_path`, so a retried import or a reload is patched like the first."""
+
+    def __init__(self, listener: str) -> None:
+        self._listener = listener
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
@@ -29,22 +33,25 @@ class ImportHook:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _ReportingLoader(spec)  # type: ignore[assignment]
+                    spec.loader = _ReportingLoader(spec, self._listener)  # type: ignore[assignment]
                 return spec
         return None
 
 
 class _ReportingLoader:
-    def __init__(self, spec: "ModuleSpec") -> None:
+    def __init__(self, spec: "ModuleSpec", listener: str) -> None:
         self._spec = spec
+        self._listener = listener
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
     def exec_module(self, module: "ModuleType") -> None:
+        from pkgutil import resolve_name
+
         try:
-            from dsv4_patch.overlay.process import current_overlay
+            around_import = resolve_name(self._listener)
         except Exception as error:
             # An ImportError could be taken for a missing vllm, and passed over.
             raise SystemExit(
@@ -53,14 +60,18 @@ class _ReportingLoader:
             ) from None
 
         self._spec.loader = module.__loader__ = self._loader
-        with current_overlay().importing(self._spec.name):
+        with around_import(self._spec.name):
             self._loader.exec_module(module)
 
 
-def install() -> None:
+def install(listener: str) -> None:
+    """Installs the hook. `listener` is a function, written `module:name`.
+
+    It takes a module's name, and returns a context manager to execute that module in.
+    """
     # In a virtual environment, Python runs each .pth file twice.
     if not is_installed():
-        sys.meta_path.insert(0, ImportHook())
+        sys.meta_path.insert(0, ImportHook(listener))
 
 
 def is_installed() -> bool:

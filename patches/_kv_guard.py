@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
-from dsv4_patch.kv_exchange import foreign_tag, salted, seal, unseal
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
+from dsv4_patch.overlay.start_up import logger
 
 
 class KvGuard:

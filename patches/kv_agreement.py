@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from dsv4_patch.kv_exchange import PATCH_NAME, obstacles, tag_of, unseal
+from dsv4_patch.cache.kv_exchange import PATCH_NAME, obstacles, tag_of, unseal
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._kv_guard import KvGuard
 from dsv4_patch.patches._seams import (
     CREATE_ENGINE_CONFIG,

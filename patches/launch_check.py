@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import LAUNCH_CHECK, guard, logger, summary
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.start_up import LAUNCH_CHECK, guard, logger, summary
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import disagreement, patch_set
-from dsv4_patch.overlay.launch import Refusal, logger
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.start_up import Refusal, logger
 
 
 def _is_patched(config: Any) -> bool:

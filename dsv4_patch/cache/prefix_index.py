@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dsv4_patch.cache.shelf import Block, Shelf, Worth
+from dsv4_patch.cache.eviction_queue import Block, Shelf, Worth
 
 STEP = 128
 _SNAPSHOT = -1

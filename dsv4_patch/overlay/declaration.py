@@ -6,6 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
+from dsv4_patch.overlay.instances import InstanceEdit
+from dsv4_patch.overlay.wrappers import wrap
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -95,6 +98,7 @@ class Patch:
     area: str = field(default="", init=False)
     needs_wrapt: bool = field(default=False, init=False)
     edits: list[Edit] = field(default_factory=list, init=False)
+    instance_edits: list[InstanceEdit] = field(default_factory=list, init=False)
     pinned: list[Seam] = field(default_factory=list, init=False)
     interfaces: dict[Seam, tuple[str, ...]] = field(default_factory=dict, init=False)
 
@@ -145,7 +149,7 @@ class Patch:
         def declare(wrapper: Function) -> Function:
             self.needs_wrapt = True
             replace = self.replaces(symbol, after=after, pinned=pinned, optional=optional)
-            replace(lambda original: _wrap(original, wrapper))
+            replace(lambda original: wrap(original, wrapper))
             return wrapper
 
         return declare
@@ -171,28 +175,19 @@ class Patch:
 
         return declare
 
+    def edits_instances(
+        self, owner: str, attribute: str, *, optional: bool = False
+    ) -> InstanceEdit:
+        """Declares an attribute that the patch changes on live objects of the class `owner`.
+
+        `owner` is only shown to people. With `optional`, objects that lack the attribute are left
+        alone.
+        """
+        edit = InstanceEdit(owner, attribute, optional)
+        self.instance_edits.append(edit)
+        return edit
+
     def registers(self, table: str, key: str, entry: object) -> None:
         """Adds an entry to the dict behind one of upstream's registries."""
         target = Symbol.parse(table)
         self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key=key))
-
-
-def why_wrapt_fails() -> str | None:
-    try:
-        _wrap(len, len)
-    except Exception as error:
-        return f"wrapt cannot be used: {error!r}; run pip install wrapt"
-    return None
-
-
-def _wrap(original: Any, wrapper: Callable[..., Any]) -> Any:
-    # The launch check must load without wrapt, in order to say that it is missing.
-    from wrapt import FunctionWrapper
-
-    if isinstance(original, staticmethod | classmethod):
-        return type(original)(_wrap(original.__func__, wrapper))
-
-    def call(_: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return wrapper(original, *(args if instance is None else (instance, *args)), **kwargs)
-
-    return FunctionWrapper(original, call)

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dsv4_patch.overlay.declaration import Edit, Guards, Patch, why_wrapt_fails
+from dsv4_patch.overlay.declaration import Edit, Guards, Patch
 from dsv4_patch.overlay.lock import Lock
 from dsv4_patch.overlay.matching import State, Verdict, match
 from dsv4_patch.overlay.settings import SKIP, SWITCH, Settings
 from dsv4_patch.overlay.site import Site
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.overlay.wrappers import why_wrapt_fails
 
 
 class Overlay:
@@ -102,6 +103,9 @@ class Overlay:
                 waiting.append(edit.target.module)
             elif not site.is_ours():
                 return Verdict(State.OVERWRITTEN, f"other code has replaced {edit.target}")
+        for instance_edit in patch.instance_edits:
+            if instance_edit.is_overwritten():
+                return Verdict(State.OVERWRITTEN, f"other code has replaced {instance_edit}")
         if waiting:
             return Verdict(State.PENDING, f"{static.reason}; waits for {waiting[0]}")
         return Verdict(State.APPLIED, static.reason)
@@ -156,3 +160,5 @@ class Overlay:
         self._verdicts[patch] = verdict
         for edit in patch.edits:
             self._set(edit, wanted=False)
+        for instance_edit in reversed(patch.instance_edits):
+            instance_edit.undo()

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cache, partial
 
 from dsv4_patch.overlay.discovery import discover_or_stand_in, lock_path
-from dsv4_patch.overlay.launch import Refusal, check_the_checker
 from dsv4_patch.overlay.lock import read_lock
 from dsv4_patch.overlay.overlay import Overlay
 from dsv4_patch.overlay.settings import SWITCH, Settings, SettingsError
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.overlay.start_up import Refusal, check_the_checker
 
 
 class BrokenInstall(Exception):
@@ -40,3 +41,8 @@ def current_overlay() -> Overlay:
     check_the_checker(overlay)
     overlay.after_failure = partial(check_the_checker, overlay)
     return overlay
+
+
+def around_import(module: str) -> AbstractContextManager[None]:
+    """Applies the patches that wait for a module. dsv4_patch.pth gives this to the import hook."""
+    return current_overlay().importing(module)

@@ -7,9 +7,9 @@ from typing import Any
 
 from dsv4_patch.boot import WATCHED_PACKAGES
 from dsv4_patch.overlay.declaration import Edit, Symbol
+from dsv4_patch.overlay.wrappers import wraps_ours
 
 _ABSENT = object()
-_MAX_FOREIGN_WRAPPERS = 100
 
 
 class Site:
@@ -26,13 +26,8 @@ class Site:
         return [edit for edit, _ in self._layers]
 
     def is_ours(self) -> bool:
-        """Someone else's wrapper around ours still calls ours, if it says what it wraps."""
-        live = self._read()
-        for _ in range(_MAX_FOREIGN_WRAPPERS):
-            if live is self._layers[-1][1]:
-                return True
-            live = getattr(live, "__wrapped__", None)
-        return False
+        """Whether a call of the live symbol still reaches our last edit."""
+        return wraps_ours(self._read(), self._layers[-1][1])
 
     def set_edits(self, edits: list[Edit]) -> None:
         """Later edits go around earlier ones. With none, the original is back."""

@@ -7,7 +7,7 @@ from vllm.renderers.deepseek_v4 import DeepseekV4Renderer
 
 from dsv4_patch.chat import Revision
 from dsv4_patch.chat.protocol import THINK_OPEN
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches.frontend._prompts import Written
 from dsv4_patch.patches.frontend._writer import PromptWriter, served_revision, writer_for
 

@@ -8,7 +8,7 @@ from typing import Any
 from vllm.tokenizers.hf import CachedHfTokenizer
 
 from dsv4_patch.chat import Revision
-from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches.frontend._writer import (
     PromptWriter,
     checkpoint_file,

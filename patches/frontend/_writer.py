@@ -19,7 +19,7 @@ from dsv4_patch.chat import (
 )
 from dsv4_patch.chat.revision import REVISION_VARIABLE, local_file
 from dsv4_patch.chat.token_cache import DEFAULT_BYTES, TokenCache
-from dsv4_patch.overlay.launch import Refusal, logger
+from dsv4_patch.overlay.start_up import Refusal, logger
 
 # By the id of a model config, which cannot be hashed. The writer keeps that id in use.
 _WRITERS: WeakValueDictionary[int, "PromptWriter"] = WeakValueDictionary()

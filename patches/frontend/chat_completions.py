@@ -23,11 +23,11 @@ patch = frontend_patch(
     upstream="https://github.com/vllm-project/vllm/issues/58228",
 )
 
-_BASE_IMAGE_SERVING = "vllm.entrypoints.openai.serving_engine:OpenAIServing"
+_RC3_SERVING = "vllm.entrypoints.openai.serving_engine:OpenAIServing"
 _PROMPT_STEP = (
     "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat"
     " | vllm.entrypoints.serve.render.serving:OpenAIServingRender.preprocess_chat"
-    f" | {_BASE_IMAGE_SERVING}._preprocess_chat"
+    f" | {_RC3_SERVING}._preprocess_chat"
 )
 _PATHS = ("/v1/chat/completions", "/v1/chat/completions/render", "/tokenize")
 
@@ -38,7 +38,7 @@ patch.assumes(
 patch.assumes(
     member(SERVING_CHAT, "_create_chat_completion"),
     member(SERVING_CHAT, "chat_completion_stream_generator_raw"),
-    f"{_BASE_IMAGE_SERVING}._normalize_prompt_tokens_to_input",
+    f"{_RC3_SERVING}._normalize_prompt_tokens_to_input",
     optional=True,
 )
 patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(_PATHS, set_chat_aside))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import frontend_patch

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from dsv4_patch.apis.sampling import check_values
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
@@ -15,7 +16,6 @@ from dsv4_patch.overlay.declaration import member
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, SERVING, frontend_patch
-from dsv4_patch.sampling import check_values
 
 patch = frontend_patch(
     "sampling-limits",

@@ -9,10 +9,10 @@ import torch
 from vllm_ascend.attention import dsa_v1
 
 import torch_npu
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches.model._swiglu import clamped
 
-IS_PAGED = find_spec(BASE_IMAGE_ONLY) is None
+IS_PAGED = find_spec(RC3_MARKER) is None
 
 
 def q_norm_module() -> Any:

@@ -8,7 +8,7 @@ import torch
 from vllm.distributed import get_world_group
 from vllm_ascend.utils import enable_custom_op, get_ascend_device_type
 
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches.kernels._stock_chains import IS_PAGED, STOCK_CHAINS
 from dsv4_patch.patches.kernels._timing import microseconds
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dsv4_patch.cache.copies import BlockCopy, Copy, RingCopy
-from dsv4_patch.cache.state_ring import BLOCK, OVERLAPPING_RATIO, RING_BLOCKS, STATE_PAGES
+from dsv4_patch.cache.rc3.state_ring import BLOCK, OVERLAPPING_RATIO, RING_BLOCKS, STATE_PAGES
 
 
 def make_copies(runner: Any, copies: list[Copy]) -> None:

@@ -4,9 +4,9 @@ from typing import Any
 
 from vllm.v1.core.single_type_kv_cache_manager import SlidingWindowManager
 
+from dsv4_patch.cache.eviction_queue import Block
 from dsv4_patch.cache.prefix_index import STEP, Hit
-from dsv4_patch.cache.shelf import Block
-from dsv4_patch.cache.state_ring import OVERLAPPING_RATIO
+from dsv4_patch.cache.rc3.state_ring import OVERLAPPING_RATIO
 from dsv4_patch.patches.kv_cache._prefix_cache import PrefixCache
 
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from dsv4_patch.cache.copies import BlockCopy, Copy
+from dsv4_patch.cache.eviction_queue import Block, Shelf
 from dsv4_patch.cache.prefix_index import MISS, STEP, Entries, Hit, Journey, PrefixIndex, Tables
-from dsv4_patch.cache.shelf import Block, Shelf
-from dsv4_patch.overlay.launch import Refusal, logger
+from dsv4_patch.overlay.start_up import Refusal, logger
 from dsv4_patch.patches.kv_cache._paged import tokens_a_block
 
 

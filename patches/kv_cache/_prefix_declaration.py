@@ -5,7 +5,7 @@ from typing import Any
 
 from dsv4_patch.cache.copies import copies_for
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, RUNNER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
 

@@ -5,8 +5,8 @@ The graph still has the last real step's slots, so it overwrites rows that may b
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._servers import compresses_its_cache
 
 patch = Patch(
@@ -19,7 +19,7 @@ patch = Patch(
         compresses_its_cache(config) and config.parallel_config.data_parallel_size > 1
     ),
     # The releases in between clear the slots as they build the dummy's metadata.
-    needed_with=f"{BASE_IMAGE_ONLY} | vllm_ascend.core.kv_cache_interface",
+    needed_with=f"{RC3_MARKER} | vllm_ascend.core.kv_cache_interface",
     # The fix added no name of its own. These modules came in 0.26.0rc1 and 0.35.0rc1.
     not_needed_with="vllm_ascend.ops.triton.compute_slot_mapping"
     " | vllm_ascend.core.scheduler_output",

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._seams import HYBRID_CONNECTOR, MODEL, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
 from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
     GROUP,
@@ -25,7 +25,7 @@ patch = Patch(
     guards=Guards.SPEED,
     opt_in_group=GROUP,
     needed_with=MODEL,
-    not_needed_with=BASE_IMAGE_ONLY,
+    not_needed_with=RC3_MARKER,
 )
 _MANAGERS = "vllm.v1.core.single_type_kv_cache_manager"
 _BALANCE = "vllm_ascend.patch.platform.patch_balance_schedule"

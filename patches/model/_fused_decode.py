@@ -6,7 +6,7 @@ from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import logger
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._servers import runs_v4
 
 _MAY_USE_THE_OP = "vllm_ascend.utils:speculative_enable_dispatch_gmm_combine_decode"

@@ -8,9 +8,8 @@ from contextvars import ContextVar
 from functools import partial, update_wrapper
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import swiglu_limit
-from dsv4_patch.expert_formats import (
+from dsv4_patch.checkpoint.expert_formats import (
     FLOAT,
     FLOAT_IN_FUSED_MC2,
     INT8_ON_A5,
@@ -18,8 +17,9 @@ from dsv4_patch.expert_formats import (
     takes_int8_activations,
 )
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import Refusal, logger
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.overlay.start_up import Refusal, logger
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op, needs_the_limit
@@ -32,7 +32,7 @@ patch = Patch(
     delete_when="every path of the supported releases applies the limit",
     affects=runs_v4,
     needed_with=MODEL,
-    not_needed_with=BASE_IMAGE_ONLY,
+    not_needed_with=RC3_MARKER,
     changes_kv=True,
 )
 _PATHS = "vllm_ascend.ops.fused_moe.moe_mlp"

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.overlay.source import installed_version
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
@@ -23,7 +23,7 @@ patch = Patch(
     delete_when="no release before 0.23.0rc1 is supported",
     affects=runs_v4,
     needed_with=MODEL,
-    not_needed_with=f"{BASE_IMAGE_ONLY} | vllm_ascend.core.kv_cache_interface",
+    not_needed_with=f"{RC3_MARKER} | vllm_ascend.core.kv_cache_interface",
     changes_kv=True,
 )
 patch.assumes(f"{MODEL}:DeepseekV2MLP")

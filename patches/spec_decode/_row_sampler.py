@@ -8,9 +8,9 @@ import torch
 from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 from vllm_ascend.sample import rejection_sampler
 
+from dsv4_patch.apis.sampling import has_penalty, seed_at
 from dsv4_patch.patches.spec_decode._reply_tokens import NO_TOKEN, ReplyTokens
 from dsv4_patch.patches.spec_decode._row_processors import Row, processors_for
-from dsv4_patch.sampling import has_penalty, seed_at
 
 # 0.13.0rc3, which lacks this class, always verifies three or more drafts as a block. That is lossy.
 _VERIFIES_BLOCKS = not hasattr(rejection_sampler, "AscendRejectionSampler")

@@ -7,9 +7,9 @@ With any other it loads nothing into them, and the drafter reads whatever the me
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import MTP_COPIES, dspark_copies
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import drafts_for_v4
 
@@ -27,7 +27,7 @@ patch = Patch(
     guards=Guards.SPEED,
     needed_with=MODEL,
     # There, checkpoint-check refuses such a checkpoint.
-    not_needed_with=BASE_IMAGE_ONLY,
+    not_needed_with=RC3_MARKER,
 )
 
 

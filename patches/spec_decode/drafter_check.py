@@ -5,12 +5,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.checkpoint import drafter_obstacles, names_v4, rotation_obstacles, tensor_names
-from dsv4_patch.draft_blocks import block_obstacles
+from dsv4_patch.launch.draft_blocks import block_obstacles
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk, has_dspark
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, CREATE_MODEL_CONFIG, MODEL
 from dsv4_patch.patches._servers import drafts_with_mtp, runs_v4
@@ -24,7 +24,7 @@ patch = Patch(
     affects=runs_v4,
     needed_with=MODEL,
     # There, checkpoint-check names this with every other obstacle.
-    not_needed_with=BASE_IMAGE_ONLY,
+    not_needed_with=RC3_MARKER,
 )
 
 

@@ -7,10 +7,10 @@ token that was drawn. Batches that stock samples rightly keep its fused kernels.
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.apis.sampling import EXACT_SAMPLING
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.sampling import EXACT_SAMPLING
 
 patch = Patch(
     EXACT_SAMPLING,

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dsv4_patch.launch.lossy_settings import LOSSLESS_CHECK, inexact_settings
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, MODEL
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.sampling import LOSSLESS_CHECK, inexact_settings
 
 patch = Patch(
     LOSSLESS_CHECK,

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._seams import MODEL, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import drafts_for_v4
 
@@ -27,7 +27,7 @@ patch = Patch(
     affects=drafts_for_v4,
     needed_with=MODEL,
     # There, context-limit-hang does this.
-    not_needed_with=BASE_IMAGE_ONLY,
+    not_needed_with=RC3_MARKER,
 )
 patch.uses(f"{SCHEDULER}.{_CHECK_REQUEST} | {SCHEDULER}.{_SELECT_QUEUE}")
 

@@ -11,15 +11,15 @@ from devkit.cache import step
 from devkit.image import Image
 from devkit.models import TINY_V4, write_model
 from devkit.server import (
-    BASE_IMAGE_V4,
     FORK,
     OVERLAY_ON,
     PRODUCTION_FLAGS,
+    RC3_V4,
     ServerExited,
     mtp,
     serve,
 )
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from devkit.twin import (
     FP32,
     TOLERANCE,
@@ -57,8 +57,8 @@ def main() -> int:
 
 
 def _demonstrate(folder: Path, keep_serving: bool) -> int:
-    _say(f"{_SCRIPTED}\n\n1. Build the base image for a CPU: vllm-ascend {BASE_IMAGE} and its vllm")
-    image = Image.create(BASE_IMAGE, folder / "image")
+    _say(f"{_SCRIPTED}\n\n1. Build the base image for a CPU: vllm-ascend {RC3} and its vllm")
+    image = Image.create(RC3, folder / "image")
     model = write_model(folder / "DeepSeek-V4-tiny", TINY_V4)
     _say(f"  ready in {image.stack}\n\n2. Try the V4 flags on the stock image")
     with step("starting vllm serve"):
@@ -70,7 +70,7 @@ def _demonstrate(folder: Path, keep_serving: bool) -> int:
     with ExitStack() as running:
         with step("starting vllm serve"):
             server = running.enter_context(
-                serve(image, model, PRODUCTION_FLAGS, **BASE_IMAGE_V4, **OVERLAY_ON)
+                serve(image, model, PRODUCTION_FLAGS, **RC3_V4, **OVERLAY_ON)
             )
         applied = server.log.read_text().partition("dsv4-patch applied")[2].partition(";")[0]
         _say(f"  dsv4-patch applied{applied}\n\n5. dsv4-patch smoke {server.url}\n")
@@ -92,7 +92,7 @@ def _compare_logits(image: Image, folder: Path) -> bool:
     rows, errors = [], {}
     with start_oracle(image) as oracle:
         for name, switch in (("stock", {}), ("patched", OVERLAY_ON)):
-            variables = BASE_IMAGE_V4 | FP32 | FORK | switch
+            variables = RC3_V4 | FP32 | FORK | switch
             with (
                 step(f"serving it, {name}"),
                 serve_on_twin(image, checkpoint, flags, **variables) as twin,
@@ -108,7 +108,7 @@ def _compare_logits(image: Image, folder: Path) -> bool:
 
 def _stock_refusal(image: Image, model: Path) -> str:
     try:
-        with serve(image, model, PRODUCTION_FLAGS, **BASE_IMAGE_V4):
+        with serve(image, model, PRODUCTION_FLAGS, **RC3_V4):
             raise SystemExit("The stock image took the flags, so it is not stock.")
     except ServerExited as log:
         last_line = str(log).strip().rpartition("\n")[2]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devkit.cache import CACHE, cached, digest, step
-from devkit.stacks import BASE_IMAGE, stack_prefix
+from devkit.stacks import RC3, stack_prefix
 from devkit.tools import RESOLVE_AS_OF, conda_install, pip_install
 
 _WHEEL = "mooncake-transfer-engine-non-cuda==0.3.13.post1"
@@ -15,7 +15,7 @@ def mooncake() -> Path:
     """`python/` goes on a stack's path, and `native/lib` on the loader's."""
 
     def build(folder: Path) -> None:
-        python = stack_prefix(BASE_IMAGE) / "bin" / "python"
+        python = stack_prefix(RC3) / "bin" / "python"
         with step("installing Mooncake"):
             pip_install(python, "--no-deps", "--target", folder / "python", _WHEEL)
             conda_install(folder / "native", *_LIBRARIES)

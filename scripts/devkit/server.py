@@ -18,7 +18,7 @@ OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
 PREFIX_CACHE = {"VLLM_ASCEND_DSV4_ENABLE": "prefix-cache"}
 # It saves importing everything again, but would hide a hook that fails in a spawned process.
 FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
-BASE_IMAGE_V4 = {"USE_MULTI_BLOCK_POOL": "1"}
+RC3_V4 = {"USE_MULTI_BLOCK_POOL": "1"}
 V4_FLAGS = (
     *("--tokenizer-mode", "deepseek_v4", "--tool-call-parser", "deepseek_v4"),
     *("--enable-auto-tool-choice", "--reasoning-parser", "deepseek_v4"),

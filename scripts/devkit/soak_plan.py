@@ -3,7 +3,7 @@
 from typing import Any
 
 from devkit.server import dspark, mtp
-from devkit.stacks import BASE_IMAGE, RECIPES
+from devkit.stacks import RC3, RECIPES
 
 SIZES = ("--max-model-len", "65536", "--max-num-seqs", "16", "--block-size", "128")
 ASYNC = ("--async-scheduling",)
@@ -14,7 +14,7 @@ CONNECTOR = {
     "kv_role": "kv_producer",
 }
 DECODE_NODE = CONNECTOR | {"kv_connector": "LoadingConnector", "kv_role": "kv_consumer"}
-WITH_PREFIX_CACHE = (BASE_IMAGE, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
+WITH_PREFIX_CACHE = (RC3, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
 # Of the traffic `agents`: its system prompt once, each turn's new tokens, and the last token of
 # each reply but a chat's last, which was sampled and never computed.
 AGENTS_IDEAL = 3000 + 8 * 30 * 700 + 8 * 29
@@ -29,13 +29,13 @@ def _minor(release: str) -> int:
 
 
 def synchronous(release: str) -> tuple[str, ...]:
-    return () if release == BASE_IMAGE else ("--no-async-scheduling",)
+    return () if release == RC3 else ("--no-async-scheduling",)
 
 
 def soak_plan(release: str) -> dict[str, dict[str, Any]]:
     """Arguments for `Soak.run`, less the traffic. A tight cache holds about one longest request."""
     minor, sync = _minor(release), synchronous(release)
-    tight, roomy = (0.6, 4) if release == BASE_IMAGE else (11, 60)
+    tight, roomy = (0.6, 4) if release == RC3 else (11, 60)
     small_blocks = ("--block-size", "32") if minor > 20 else ()
     long_drafts = dspark(5) if minor >= 25 else mtp(3)
     servers = {

@@ -17,9 +17,9 @@ class Stack:
     pins: tuple[str, ...]
 
 
-BASE_IMAGE = "0.13.0rc3"
+RC3 = "0.13.0rc3"
 STACKS = {
-    BASE_IMAGE: Stack(
+    RC3: Stack(
         vllm="0.13.0",
         vllm_ascend="0.13.0rc3",
         torch="2.8.0",
@@ -69,7 +69,7 @@ def stack_prefix(name: str) -> Path:
 
 def oracle_python() -> Path:
     """A Python whose transformers has DeepSeek-V4, which the base image's is too old for."""
-    base = stack_prefix(BASE_IMAGE) / "bin" / "python"
+    base = stack_prefix(RC3) / "bin" / "python"
 
     def build(folder: Path) -> None:
         with step(f"installing the oracle, {_ORACLE}"):

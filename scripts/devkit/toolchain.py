@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devkit.cache import CACHE, cached, digest, step
-from devkit.stacks import BASE_IMAGE, stack_prefix
+from devkit.stacks import RC3, stack_prefix
 from devkit.tools import RESOLVE_AS_OF, conda_install, pip_install
 
 _HUAWEIS = ("triton-ascend==3.2.0", "ascendnpu-ir==1.2.0", "pybind11")
@@ -15,7 +15,7 @@ def kernel_toolchain() -> Path:
     """`python/` goes on a stack's path, and `llvm/bin` has the rest."""
 
     def build(folder: Path) -> None:
-        python = stack_prefix(BASE_IMAGE) / "bin" / "python"
+        python = stack_prefix(RC3) / "bin" / "python"
         with step("installing triton-ascend, Huawei's IR compiler and MLIR"):
             pip_install(python, "--no-deps", "--target", folder / "python", *_HUAWEIS)
             conda_install(folder / "llvm", *_LLVM)

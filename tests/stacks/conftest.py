@@ -6,26 +6,26 @@ import pytest
 
 from devkit.models import TINY_LLAMA, TINY_V4, write_model
 from devkit.server import OVERLAY_ON
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from devkit.twin import start_oracle, write_checkpoint
 from support.launching import PLAIN_TEMPLATE, SMALL, api
 from support.servers import Servers
 
 
 @pytest.fixture(scope="session")
-def base_image(tmp_path_factory):
-    with Servers(BASE_IMAGE, tmp_path_factory.mktemp("base")) as servers:
+def rc3(tmp_path_factory):
+    with Servers(RC3, tmp_path_factory.mktemp("base")) as servers:
         yield servers
 
 
 @pytest.fixture(scope="session")
-def image(base_image):
-    return base_image.image
+def image(rc3):
+    return rc3.image
 
 
 @pytest.fixture(scope="session")
-def v4(base_image):
-    return base_image.v4
+def v4(rc3):
+    return rc3.v4
 
 
 @pytest.fixture(scope="session")
@@ -57,9 +57,9 @@ def checkpoint(image, tmp_path_factory):
 
 
 @pytest.fixture
-def stack(base_image):
+def stack(rc3):
     """every_stack/ has one for each stack."""
-    return base_image
+    return rc3
 
 
 @pytest.fixture

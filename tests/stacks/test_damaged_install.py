@@ -5,7 +5,7 @@ import pytest
 from devkit.cache import run
 from devkit.image import Image, copy_checkout
 from devkit.server import OVERLAY_ON, V4_FLAGS
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from support.launching import PATCHED, SMALL, execute, refusal
 
 IMPORT_TWICE = """
@@ -19,7 +19,7 @@ for _ in range(2):
 
 @pytest.fixture(scope="module")
 def without_wrapt(tmp_path_factory):
-    image = Image.create(BASE_IMAGE, tmp_path_factory.mktemp("bare"))
+    image = Image.create(RC3, tmp_path_factory.mktemp("bare"))
     checkout = copy_checkout(image.folder / "checkout")
     run(image.python, "-m", "pip", "install", "--no-deps", checkout)
     return image

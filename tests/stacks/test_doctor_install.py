@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from devkit.stacks import BASE_IMAGE, stack_sources
+from devkit.stacks import RC3, stack_sources
 from support.launching import PATCHED, execute
 
 KERNELS = "_cann_ops_custom/vendors/custom_transformer/op_impl/ai_core/tbe/kernel/ascend910b"
@@ -13,7 +13,7 @@ KERNELS = "_cann_ops_custom/vendors/custom_transformer/op_impl/ai_core/tbe/kerne
 @pytest.fixture
 def package(tmp_path):
     """It hides the stack's, and has the names that PyPI's wheel gives to what is compiled."""
-    stock = stack_sources(BASE_IMAGE)["vllm_ascend"]
+    stock = stack_sources(RC3)["vllm_ascend"]
     copy = shutil.copytree(stock, tmp_path / "vllm_ascend", ignore=shutil.ignore_patterns("*.pyc"))
     (copy / "vllm_ascend_C.cpython-311-x86_64-linux-gnu.so").touch()
     for op in ("compressor", "hc_post"):
@@ -60,7 +60,7 @@ def test_a_python_that_reads_no_hook(image, package):
     folders = (
         package.parent,
         *image.folder.glob("lib/*/site-packages"),
-        stack_sources(BASE_IMAGE)["vllm"].parent,
+        stack_sources(RC3)["vllm"].parent,
     )
     folders += tuple(image.stack.glob("lib/python3.11/site-packages"))
     command = (image.python, "-S", image.command, "doctor", "--only", "install")

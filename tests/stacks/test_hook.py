@@ -5,7 +5,7 @@ import json
 import pytest
 
 from devkit.server import OVERLAY_ON
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from dsv4_patch.overlay.discovery import discover, lock_path
 from dsv4_patch.overlay.lock import read_lock
 from support.launching import PATCHED, STOCK, execute, run_python
@@ -74,7 +74,7 @@ def test_an_unknown_name_fails_every_import_of_vllm_and_status(image):
 )
 def test_status_gives_every_patchs_state(image, variables, state):
     lock = read_lock(lock_path())
-    fitting = {name for name, fits in lock.items() if BASE_IMAGE in fits[0].releases}
+    fitting = {name for name, fits in lock.items() if RC3 in fits[0].releases}
     by_default = {patch.name for patch in discover() if not patch.opt_in_group}
     expected = dict.fromkeys(fitting & by_default, state)
     assert {"launch-check", "tool-parser", "pool-sizes", "window-rope"} <= set(expected)
@@ -85,7 +85,7 @@ def test_status_gives_every_patchs_state(image, variables, state):
 def test_status_imports_neither_torch_nor_vllm(image, variables):
     source = """
         import sys
-        from dsv4_patch.cli import main
+        from dsv4_patch.tools.cli import main
         main(["status"])
         print({"torch", "vllm", "vllm_ascend"} & set(sys.modules))
     """

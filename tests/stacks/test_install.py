@@ -8,7 +8,7 @@ import pytest
 
 from devkit.cache import run
 from devkit.image import Image, copy_checkout
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from support.launching import PATCHED, execute, run_python
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 def test_it_installs_runs_and_leaves_no_trace(tmp_path, way):
-    image = Image.create(BASE_IMAGE, tmp_path / "image")
+    image = Image.create(RC3, tmp_path / "image")
     pip = (image.python, "-m", "pip")
 
     def packages():

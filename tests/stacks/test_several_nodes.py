@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from devkit.server import FORK, SCRIPTED_WORKER, V4_FLAGS, background, free_port
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from devkit.tools import pip_install
 from support.launching import OPT_IN, PATCHED, SMALL, api, failed_start, states_in, without
 from support.servers import Servers
@@ -48,7 +48,7 @@ def ray_cluster(image):
             yield {**shared, "RAY_ADDRESS": f"127.0.0.1:{port}"}
 
 
-@pytest.fixture(scope="module", params=[BASE_IMAGE, "vllm-0.36.0"])
+@pytest.fixture(scope="module", params=[RC3, "vllm-0.36.0"])
 def on_ray(request, tmp_path_factory):
     """One for each of vllm's two Ray executors."""
     servers = Servers(request.param, tmp_path_factory.mktemp("ray"))
@@ -70,7 +70,7 @@ def test_a_ray_worker_reports_the_launchers_patches(on_ray):
     assert states["off"] == {"responses-api", *OPT_IN}
 
 
-@pytest.mark.parametrize("on_ray", [BASE_IMAGE], indirect=True)
+@pytest.mark.parametrize("on_ray", [RC3], indirect=True)
 def test_as_stock_starts_it_a_ray_worker_is_unpatched_and_that_stops_the_server(on_ray):
     servers, cluster = on_ray
     # With the V4 flags, an unpatched worker would fail sooner, on the tokenizer mode.

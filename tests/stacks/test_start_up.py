@@ -7,7 +7,7 @@ import pytest
 
 from devkit.models import TINY_V4, write_model
 from devkit.server import OVERLAY_ON, V4_FLAGS
-from devkit.stacks import BASE_IMAGE, stack_sources
+from devkit.stacks import RC3, stack_sources
 from support.launching import (
     OPT_IN,
     PATCHED,
@@ -26,7 +26,7 @@ WHEEL_CURE = "Use the official image, or copy those folders from the sdist"
 
 def copy_to_edit(folder, package):
     """A folder for PYTHONPATH, whose package then hides the stack's."""
-    return shutil.copytree(stack_sources(BASE_IMAGE)[package], folder / package)
+    return shutil.copytree(stack_sources(RC3)[package], folder / package)
 
 
 @pytest.fixture(scope="module")

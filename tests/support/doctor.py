@@ -7,9 +7,9 @@ from math import prod
 
 from devkit.models import FLASH_SIZES
 from devkit.stacks import stack_sources
-from dsv4_patch.doctor.examination import Examination
+from dsv4_patch.launch.shell.interpreter import Script
 from dsv4_patch.overlay.source import Upstream
-from dsv4_patch.script.shell import Script
+from dsv4_patch.tools.doctor.examination import Examination
 
 EXPORTS = "export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n"
 EXPERT, GATE = "layers.0.ffn.experts.0.w1.weight", "layers.0.ffn.gate.weight"

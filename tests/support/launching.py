@@ -6,10 +6,10 @@ from textwrap import dedent
 
 import pytest
 
-from devkit.server import BASE_IMAGE_V4, FORK, OVERLAY_ON, ServerExited, serve
+from devkit.server import FORK, OVERLAY_ON, RC3_V4, ServerExited, serve
 from support.api import Api
 
-PATCHED = {**OVERLAY_ON, **BASE_IMAGE_V4}
+PATCHED = {**OVERLAY_ON, **RC3_V4}
 STOCK = {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": "all"}
 OPT_IN = {"partial-blocks", "ring-snapshots", "fused-kernels"}
 SPAWN = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}

@@ -8,7 +8,7 @@ from devkit.image import Image
 from devkit.models import TINY_V4, write_model
 from devkit.server import PREFIX_CACHE, V4_FLAGS, ServerExited, mtp, production_flags
 from devkit.soak import start_soak
-from devkit.stacks import BASE_IMAGE, RECIPES
+from devkit.stacks import RC3, RECIPES
 from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
 
 
@@ -16,7 +16,7 @@ class Servers(ExitStack):
     def __init__(self, name, folder):
         super().__init__()
         self.name = name
-        self.is_base_image = name == BASE_IMAGE
+        self.is_rc3 = name == RC3
         self._folder = folder
         self._failure = None
 
@@ -51,9 +51,9 @@ class Servers(ExitStack):
     @cached_property
     def production(self):
         """The operators' line: async scheduling and one MTP draft. Spawning an engine is slow."""
-        spawn = SPAWN if self.is_base_image or self.name == "0.23.0" else {}
+        spawn = SPAWN if self.is_rc3 or self.name == "0.23.0" else {}
         flags = (*production_flags(self.name), "--middleware", "dsv4_twin.census.Census")
-        if not self.is_base_image:
+        if not self.is_rc3:
             # As with several cards. In one process, a scripted step ends too soon to overlap.
             flags += ("--distributed-executor-backend", "mp")
         if self.since(30):
@@ -66,13 +66,13 @@ class Servers(ExitStack):
         model = write_model(self._folder / "july", TINY_V4)
         (model / "encoding").mkdir()
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
-        flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_base_image else _NOT_ASYNC))
+        flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
         return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
 
     @cached_property
     def stock(self):
         """The nearest that stock comes to the production line."""
-        if not self.is_base_image:
+        if not self.is_rc3:
             return self._start(self.v4, (*SMALL, *mtp(3), *_NOT_ASYNC, *V4_FLAGS), STOCK)
         parser = ("--enable-auto-tool-choice", "--tool-call-parser", "deepseek_v32")
         model = write_model(self._folder / "templated", TINY_V4, PLAIN_TEMPLATE)
@@ -87,7 +87,7 @@ class Servers(ExitStack):
         except ServerExited as failure:
             self._failure = failure
             raise
-        server.reasoning_fields = ("reasoning", "reasoning_content")[: 1 + self.is_base_image]
+        server.reasoning_fields = ("reasoning", "reasoning_content")[: 1 + self.is_rc3]
         return server
 
 

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 from devkit.server import FORK
 from devkit.twin import FP32, serve_on_twin
-from dsv4_patch.profile.batches import batches_of
-from dsv4_patch.profile.reading import read_capture
+from dsv4_patch.tools.profile.batches import batches_of
+from dsv4_patch.tools.profile.reading import read_capture
 from support.launching import PATCHED
 
 # A fault must show by far more than the tolerance.

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from dsv4_patch.ngram_ids import NgramIds, Span
+from dsv4_patch.models.longcat.ngram_ids import NgramIds, Span
 
 
 def on_the_v1_runner(stock: type) -> type:

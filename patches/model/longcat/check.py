@@ -5,9 +5,9 @@ from typing import Any
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.declaration import Seam
-from dsv4_patch.overlay.launch import Refusal
 from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk
 from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG
 from dsv4_patch.patches.model.longcat._declaration import (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.overlay.launch import Refusal
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG, RUNNER
 from dsv4_patch.patches.model.longcat._declaration import (
     LITE,

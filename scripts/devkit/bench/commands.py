@@ -12,10 +12,10 @@ from devkit.bench.figure import Figure
 from devkit.image import Image, temporary_image
 from devkit.models import PRO_SIZES
 from devkit.server import OVERLAY_ON, V4_FLAGS
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 
 _PEAK = (
-    "import re, sys; from dsv4_patch.cli import main; status = main(sys.argv[1:]); "
+    "import re, sys; from dsv4_patch.tools.cli import main; status = main(sys.argv[1:]); "
     "print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]); sys.exit(status)"
 )
 _LEVEL_1 = ("Name,Type,Start Time(us),Duration(us),Input Shapes", 42)
@@ -23,7 +23,7 @@ _LEVEL_0 = ("Name,Type,Start Time(us),Duration(us),Wait Time(us)", 3)
 
 
 def doctor() -> Iterator[Figure]:
-    for stack in (BASE_IMAGE, "0.35.0rc1"):
+    for stack in (RC3, "0.35.0rc1"):
         with temporary_image(stack) as image:
             tensors = _write_pro(model := image.folder / "pro")
             line = ("VLLM_STALE=1", "vllm", "serve", str(model), "-tp", "16", *V4_FLAGS)
@@ -33,7 +33,7 @@ def doctor() -> Iterator[Figure]:
 
 
 def profile() -> Iterator[Figure]:
-    with temporary_image(BASE_IMAGE) as image:
+    with temporary_image(RC3) as image:
         for level, (heads, counters) in enumerate((_LEVEL_0, _LEVEL_1)):
             rows = _write_details(path := image.folder / "kernel_details.csv", heads, counters)
             seconds, megabytes = _run(image, 0, "profile", str(path))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from devkit.bench.figure import Figure
 from devkit.image import temporary_image
-from devkit.server import BASE_IMAGE_V4, FORK, OVERLAY_ON, mtp
-from devkit.stacks import BASE_IMAGE
+from devkit.server import FORK, OVERLAY_ON, RC3_V4, mtp
+from devkit.stacks import RC3
 from devkit.twin import FP32, Run, graph_mode, random_prompts, serve_on_twin, write_checkpoint
 
 _SEQUENCES = 16
@@ -28,11 +28,11 @@ class _Cost(NamedTuple):
 
 def measure() -> Iterator[Figure]:
     costs = []
-    with temporary_image(BASE_IMAGE) as image:
+    with temporary_image(RC3) as image:
         checkpoint = write_checkpoint(image, image.folder / "model")
         for skipped in ("lossless-drafts", ""):
             variables = {
-                **BASE_IMAGE_V4,
+                **RC3_V4,
                 **OVERLAY_ON,
                 **FP32,
                 **FORK,

@@ -12,8 +12,8 @@ from devkit.bench.figure import Figure
 from devkit.cache import with_our_packages
 from devkit.image import temporary_image
 from devkit.models import FLASH_CACHES
-from devkit.server import BASE_IMAGE_V4, FORK, OVERLAY_ON
-from devkit.stacks import BASE_IMAGE
+from devkit.server import FORK, OVERLAY_ON, RC3_V4
+from devkit.stacks import RC3
 from devkit.twin import W8A8, fused_kernels, random_prompts, serve_on_twin, write_checkpoint
 
 _SEQUENCES = 4
@@ -45,11 +45,11 @@ def measure() -> Iterator[Figure]:
 def _counted() -> dict[str, Any]:
     servers = {"stock": {"VLLM_ASCEND_DSV4_SKIP": "all"}, "overlay": fused_kernels()}
     counts = {}
-    with temporary_image(BASE_IMAGE) as image:
+    with temporary_image(RC3) as image:
         config = json.dumps(_PATTERN | {"num_hash_layers": 3, "n_hash_layers": 3})
         model = write_checkpoint(image, image.folder / "model", "--w8a8", "--config", config)
         for name, variables in servers.items():
-            variables = OVERLAY_ON | BASE_IMAGE_V4 | FORK | variables
+            variables = OVERLAY_ON | RC3_V4 | FORK | variables
             with serve_on_twin(image, model, _FLAGS, **variables) as twin:
                 twin.probe("count_launches")
                 run = twin.generate(random_prompts(*range(9, 9 + _SEQUENCES)), 5)

@@ -10,13 +10,13 @@ from devkit.bench.chart import Bar, draw_bars
 from devkit.bench.figure import Figure
 from devkit.cache import REPO
 from devkit.image import temporary_image
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, PREFIX_CACHE
+from devkit.server import OVERLAY_ON, PREFIX_CACHE, RC3_V4
 from devkit.soak import Soak, start_soak
 from devkit.soak_plan import AGENTS_IDEAL, ASYNC, SIZES, WITH_PREFIX_CACHE, usual_drafts
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 
 # The test config's rope table is short, and the soak never reads it.
-_PATCHED = OVERLAY_ON | BASE_IMAGE_V4 | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}
+_PATCHED = OVERLAY_ON | RC3_V4 | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}
 _CHART = REPO / "docs" / "prefix-cache.svg"
 _SMALL_BLOCKS = ("--block-size", "32")
 # Small chunks, or the room that a release reserves for one would hold every chat.
@@ -57,7 +57,7 @@ def _waste(report: SimpleNamespace) -> float:
 
 def _stock_bars(release: str, stock: Soak) -> list[Bar]:
     bars = [Bar("stock", _waste(_trace(stock, ())))]
-    if release != BASE_IMAGE:
+    if release != RC3:
         bars.append(Bar("stock, block size 32", _waste(_trace(stock, _SMALL_BLOCKS))))
     return bars
 
@@ -91,7 +91,7 @@ def _tight_memory(release: str, ours: Soak, stock: Soak) -> Figure:
     """The chats end up needing about 1.7 GiB. Two run at a time, so the others can be evicted."""
     pairs = {}
     for flags, gib in (((), 1.0), ((), 1.7), (_SMALL_BLOCKS, 1.4)):
-        if not (flags and release == BASE_IMAGE):
+        if not (flags and release == RC3):
             # Longer prompts and shorter replies make the same chats in fewer steps.
             scenario = {"kv_gib": gib, "clients": 2, "arguments": {"new": 960, "reply": 40}}
             both = (_trace(soak, (*_TIGHT, *flags), **scenario) for soak in (ours, stock))

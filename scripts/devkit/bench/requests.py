@@ -14,10 +14,10 @@ from devkit.bench.figure import Figure
 from devkit.bench.process import cpu_so_far, json_request
 from devkit.image import temporary_image
 from devkit.models import TINY_V4, write_model
-from devkit.server import BASE_IMAGE_V4, DIRECT, FORK, OVERLAY_ON, V4_FLAGS, Server, serve
-from devkit.stacks import BASE_IMAGE
+from devkit.server import DIRECT, FORK, OVERLAY_ON, RC3_V4, V4_FLAGS, Server, serve
+from devkit.stacks import RC3
 
-_STACKS = (BASE_IMAGE, "0.35.0rc1")
+_STACKS = (RC3, "0.35.0rc1")
 _FLAGS = ("--max-model-len", "131072", "--served-model-name", "dsv4", *V4_FLAGS)
 _REPEATS = 3
 _AT_ONCE = 4
@@ -28,7 +28,7 @@ def measure() -> Iterator[Figure]:
     for stack in _STACKS:
         with temporary_image(stack) as image:
             model = write_model(image.folder / "model", TINY_V4)
-            with serve(image, model, _FLAGS, **FORK, **OVERLAY_ON, **BASE_IMAGE_V4) as server:
+            with serve(image, model, _FLAGS, **FORK, **OVERLAY_ON, **RC3_V4) as server:
                 yield from _figures(stack, server)
 
 

@@ -6,13 +6,13 @@ from statistics import median
 
 from devkit.bench.figure import Figure
 from devkit.image import temporary_image
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, PREFIX_CACHE, mtp
+from devkit.server import OVERLAY_ON, PREFIX_CACHE, RC3_V4, mtp
 from devkit.soak import Soak, start_soak
 from devkit.soak_plan import ASYNC, SIZES, WITH_PREFIX_CACHE, soak_plan
-from devkit.stacks import BASE_IMAGE, STACKS
+from devkit.stacks import RC3, STACKS
 
 _REQUESTS = 10_000
-_PATCHED = OVERLAY_ON | BASE_IMAGE_V4
+_PATCHED = OVERLAY_ON | RC3_V4
 _TOTALS = ("finished", "aborted", "preempted", "hit_tokens", "rows_read")
 # Nearly all steps decode, which is where a cost for each request shows most.
 _DECODING = {"count": 48, "prompt": 600, "reply": 1500}
@@ -28,7 +28,7 @@ def measure() -> Iterator[Figure]:
         ):
             yield _faults(release, patched, release)
             yield _scheduler_cost(release, patched, stock)
-            if release == BASE_IMAGE:
+            if release == RC3:
                 yield from _capacity(patched, stock)
             if release in WITH_PREFIX_CACHE:
                 with start_soak(image, **_PATCHED, **PREFIX_CACHE) as caching:
@@ -66,7 +66,7 @@ def _capacity(patched: Soak, stock: Soak) -> Iterator[Figure]:
         for soak in (patched, stock)
     )
     basis = f"in 4 GiB; stock runs {theirs.most_at_once}"
-    yield Figure(f"{BASE_IMAGE}, 240-token requests at once", ours.most_at_once, "", None, basis)
+    yield Figure(f"{RC3}, 240-token requests at once", ours.most_at_once, "", None, basis)
     fine, stocks_fine = ours.pool_blocks[0], theirs.pool_blocks[0]
     basis = f"{fine} blocks of 512 tokens against {stocks_fine}"
-    yield Figure(f"{BASE_IMAGE}, tokens given up", 100 * (1 - fine / stocks_fine), "%", 15, basis)
+    yield Figure(f"{RC3}, tokens given up", 100 * (1 - fine / stocks_fine), "%", 15, basis)

@@ -8,12 +8,12 @@ from statistics import median
 
 from devkit.bench.figure import Figure
 from devkit.image import Image, temporary_image
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON
-from devkit.stacks import BASE_IMAGE
+from devkit.server import OVERLAY_ON, RC3_V4
+from devkit.stacks import RC3
 
 
 def measure() -> Iterator[Figure]:
-    with temporary_image(BASE_IMAGE) as image:
+    with temporary_image(RC3) as image:
         off, on = _off_and_on(image, [image.python, "-c", "pass"], runs=200)
         basis = f"{on * 1e3:.1f} ms against {off * 1e3:.1f} ms, {on / off:.2f}x"
         yield Figure("a Python without vllm starts later by", (on - off) * 1e3, " ms", 5, basis)
@@ -32,7 +32,7 @@ def _off_and_on(image: Image, command: Sequence[str | Path], runs: int) -> tuple
     """Medians of alternating runs, so that both see the same noise."""
 
     def seconds(**variables: str) -> float:
-        environment = image.environment(**BASE_IMAGE_V4, **variables)
+        environment = image.environment(**RC3_V4, **variables)
         started = time.perf_counter()
         subprocess.run(command, env=environment, cwd=image.folder, check=True, capture_output=True)
         return time.perf_counter() - started

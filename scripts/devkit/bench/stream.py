@@ -6,8 +6,8 @@ from devkit.bench.figure import Figure
 from devkit.bench.process import cpu_seconds
 from devkit.image import temporary_image
 from devkit.models import TINY_V4, write_model
-from devkit.server import BASE_IMAGE_V4, OVERLAY_ON, V4_FLAGS, Server, serve
-from devkit.stacks import BASE_IMAGE
+from devkit.server import OVERLAY_ON, RC3_V4, V4_FLAGS, Server, serve
+from devkit.stacks import RC3
 
 _WORDS = 500
 # One run can be a third off, so the servers take turns and the sums are compared.
@@ -28,12 +28,12 @@ _STOCK_FLAGS = (
 
 
 def measure() -> Iterator[Figure]:
-    with temporary_image(BASE_IMAGE) as image:
+    with temporary_image(RC3) as image:
         model = write_model(image.folder / "model", TINY_V4)
         small = ("--max-model-len", "8192")
         with (
-            serve(image, model, (*small, *_STOCK_FLAGS), **BASE_IMAGE_V4) as stock,
-            serve(image, model, (*small, *V4_FLAGS), **BASE_IMAGE_V4, **OVERLAY_ON) as patched,
+            serve(image, model, (*small, *_STOCK_FLAGS), **RC3_V4) as stock,
+            serve(image, model, (*small, *V4_FLAGS), **RC3_V4, **OVERLAY_ON) as patched,
         ):
             for name, reply in _REPLIES.items():
                 theirs = ours = 0.0

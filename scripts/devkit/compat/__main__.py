@@ -20,7 +20,7 @@ from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.discovery import discover, lock_path
 from dsv4_patch.overlay.lock import read_lock, write_lock
 from dsv4_patch.overlay.matching import State, match
-from dsv4_patch.report import table
+from dsv4_patch.tools.report import table
 
 # The first of each with a V4 model.
 _FIRST_ASCEND, _FIRST_VLLM = Version("0.13.0rc3"), Version("0.20.0")

@@ -2,14 +2,12 @@
 
 import pytest
 
-from devkit.stacks import BASE_IMAGE, STACKS
+from devkit.stacks import RC3, STACKS
 from support.doctor import EXPORTS, findings
 from support.servers import Servers
 from support.twin import twin_starter
 
-_STACKS = [
-    pytest.param(name, marks=() if name == BASE_IMAGE else pytest.mark.slow) for name in STACKS
-]
+_STACKS = [pytest.param(name, marks=() if name == RC3 else pytest.mark.slow) for name in STACKS]
 
 
 def pytest_generate_tests(metafunc):
@@ -18,9 +16,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="package")
-def stack(request, base_image, tmp_path_factory):
-    if request.param == BASE_IMAGE:
-        yield base_image
+def stack(request, rc3, tmp_path_factory):
+    if request.param == RC3:
+        yield rc3
         return
     with Servers(request.param, tmp_path_factory.mktemp("stack")) as servers:
         yield servers
@@ -40,7 +38,7 @@ def soak(stack):
 @pytest.fixture
 def doctor(stack, tmp_path):
     def doctor(variables, flags, model="/models/DeepSeek-V4", folder=None, **options):
-        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_base_image
+        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_rc3
         script = tmp_path / "run.sh"
         script.write_text(f"{EXPORTS}{own} {variables} vllm serve {model} {flags}")
         return findings(stack.name, script, folder, **options)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from devkit.image import Image
-from devkit.server import BASE_IMAGE_V4, DIRECT, FORK, OVERLAY_ON, background, free_port
+from devkit.server import DIRECT, FORK, OVERLAY_ON, RC3_V4, background, free_port
 from devkit.stacks import RECIPES
 from devkit.twin import random_prompts, serve_on_twin
 
@@ -29,7 +29,7 @@ if int(RECIPES[STACK.name].vllm.split(".")[1]) >= 33:
     # For /inference/v1/generate, which needs no tokenizer to give logprobs.
     FLAGS += ("--enable-scale-out",)
 VARIABLES = {
-    **OVERLAY_ON | BASE_IMAGE_V4 | FORK,
+    **OVERLAY_ON | RC3_V4 | FORK,
     "PYTHONPATH": str(MOONCAKE / "python"),
     "LD_LIBRARY_PATH": str(MOONCAKE / "native/lib"),
     "PYTHONHASHSEED": "0",

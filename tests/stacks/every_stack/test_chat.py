@@ -201,7 +201,7 @@ def test_smoke_passes(stack, production):
 
 
 def test_hidden_reasoning_does_not_show_in_the_token_ids(stack, production):
-    if stack.is_base_image:
+    if stack.is_rc3:
         pytest.skip("vllm 0.13.0 shows them")
     reply = production.ask("Hm.</think>So", include_reasoning=False, return_token_ids=True, **THINK)
     assert reply.json()["choices"][0]["token_ids"] is None

@@ -12,9 +12,9 @@ from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES, TINY_V4, write_m
 from devkit.server import ServerExited, mtp
 from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
-from dsv4_patch.doctor.memory import GIB, paged_cache, ring_cache
-from dsv4_patch.doctor.vocabulary import Vocabulary
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.tools.doctor.memory import GIB, paged_cache, ring_cache
+from dsv4_patch.tools.doctor.vocabulary import Vocabulary
 from support.doctor import DSPARK, findings, said, write_headers
 from support.launching import PATCHED, execute
 from support.twin import SIZES
@@ -232,7 +232,7 @@ def test_the_estimate_of_the_cache_is_the_real_engines(stack, soak):
     flags = ("--max-model-len", "65536", "--max-num-seqs", "4", "--block-size", "128")
     report = soak.run(flags, "alike", arguments={"count": 1, "prompt": 9, "reply": 1}, kv_gib=12)
     assert not report.faults
-    if stack.is_base_image:
+    if stack.is_rc3:
         real = min(report.pool_blocks[0] // 128, report.pool_blocks[1] // 4)
         assert 12 * GIB // ring_cache(FLASH_CACHES, 65536, 4).a_request == real
         return
@@ -246,7 +246,7 @@ def test_the_command_imports_no_back_end_and_misses_only_the_compiled_ops(stack,
     words = ["doctor", "--json", "--model", str(write_headers(tmp_path))]
     words += ["--", "vllm", "serve", "m", "-tp", "8", "-q", "ascend", "--api-key", "hush"]
     source = (
-        f"import sys; from dsv4_patch.cli import main; status = main({words}); "
+        f"import sys; from dsv4_patch.tools.cli import main; status = main({words}); "
         "sys.exit(9 if {'torch', 'vllm', 'vllm_ascend'} & set(sys.modules) else status)"
     )
     printed = execute(stack.image, stack.image.python, "-c", source, status=1, **PATCHED).stdout

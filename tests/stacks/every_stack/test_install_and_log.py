@@ -23,7 +23,7 @@ def test_the_worker_reports_its_patches(production):
 
 def test_status_finds_no_drift_and_imports_no_back_end(stack):
     source = (
-        "import sys; from dsv4_patch.cli import main; main(['status', '--json']); "
+        "import sys; from dsv4_patch.tools.cli import main; main(['status', '--json']); "
         "assert not {'torch', 'vllm', 'vllm_ascend'} & set(sys.modules)"
     )
     report = json.loads(execute(stack.image, stack.image.python, "-c", source, **PATCHED).stdout)
@@ -35,7 +35,7 @@ def test_status_finds_no_drift_and_imports_no_back_end(stack):
 
 
 def test_typed_markers_are_plain_in_what_the_render_endpoint_gives(stack, production):
-    if stack.is_base_image:
+    if stack.is_rc3:
         pytest.skip("vllm 0.13.0 has no such endpoint")
     body = {
         "model": production.model,

@@ -26,7 +26,7 @@ PROMPT, REPLY = 300, [310, 311, 312, 313]
 def engines(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines")
     (folder / "config.json").write_text(json.dumps(FLASH_CACHES | FIVE_LAYERS))
-    connector = "MooncakeConnectorV1" if stack.is_base_image else "MooncakeHybridConnector"
+    connector = "MooncakeConnectorV1" if stack.is_rc3 else "MooncakeHybridConnector"
     command = (HERE / "in_stack/kv_exchange.py", folder, connector)
     execute(stack.image, stack.image.python, *command, **PATCHED | FORK, PYTHONHASHSEED="0")
     return json.loads((folder / "found.json").read_text())
@@ -54,7 +54,7 @@ def test_a_patched_decode_node_recomputes_and_releases_the_blocks(engines, prefi
 def test_a_first_token_without_logprobs_is_computed_again(stack, engines):
     """Only 0.13.0rc3 takes that token from the prefill node."""
     request = engines["decode"]["patched"]["with logprobs"]
-    assert (request["pulled"], request["released"]) == (not stack.is_base_image, True)
+    assert (request["pulled"], request["released"]) == (not stack.is_rc3, True)
     assert request["reply"] == REPLY
 
 
@@ -93,7 +93,7 @@ def with_mooncake(stack, checkpoint, tmp_path):
 
     def run(scenario, connector):
         # Stock 0.13.0rc3 cannot load a config that has only the official keys.
-        options = () if stack.is_base_image else ("--official-keys-only", "--short-yarn")
+        options = () if stack.is_rc3 else ("--official-keys-only", "--short-yarn")
         model = checkpoint(*options)
         places = (stack.image.stack, stack.image.folder, model, mooncake(), tmp_path)
         command = (sys.executable, HERE / "real_servers.py", scenario, connector, *places)
@@ -118,7 +118,7 @@ def test_real_pairs(stack, with_mooncake, connector):
     for pair, request in found.items():
         assert (request["freed"], request["failed"]) == (True, False), pair
         assert request["loaded"] == (pair in ("patched to patched", "unchecked to stock")), pair
-    if not stack.is_base_image:
+    if not stack.is_rc3:
         error = {pair: request["error"] for pair, request in found.items()}
         assert error["patched to stock"] == error["stock to patched"] == 0
         # bf16 rounds a loaded prompt and a computed one differently.

@@ -6,7 +6,7 @@ import pytest
 
 from devkit.server import mtp
 from devkit.soak_plan import ASYNC, CONNECTOR, SIZES, soak_plan, synchronous, usual_drafts
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
 
@@ -26,7 +26,7 @@ def cached_tokens(soak, flags, first, *asks, kv_gib=20):
     return report.cached_tokens[1:]
 
 
-@pytest.mark.parametrize("server", soak_plan(BASE_IMAGE))
+@pytest.mark.parametrize("server", soak_plan(RC3))
 def test_random_traffic(stack, caching, server):
     report = caching.run(traffic="mixed", arguments={"count": 200}, **soak_plan(stack.name)[server])
     assert report.faults == {}
@@ -42,7 +42,7 @@ def test_agents_compute_little_but_their_new_tokens(stack, caching, soak, with_d
     report = caching.run(flags, "agents", **chats)
     assert report.faults == {}
     # On the base image, it is the second chat that shows where the system prompt ends.
-    assert report.cached_tokens[1:4] == [0 if stack.is_base_image else 2944, 2944, 2944]
+    assert report.cached_tokens[1:4] == [0 if stack.is_rc3 else 2944, 2944, 2944]
     assert report.cached_tokens[4:] == [3968] * 4 + [4992] * 4 + [5888] * 4
     if with_drafts:
         assert set(soak.run(flags, "agents", **chats).cached_tokens) == {0}

@@ -68,7 +68,7 @@ def batch(server):
 
 
 def test_the_batch_endpoint(stack, production):
-    if stack.is_base_image:
+    if stack.is_rc3:
         pytest.skip("vllm 0.13.0 has no such endpoint")
     found, expected = batch(production)
     assert found == expected

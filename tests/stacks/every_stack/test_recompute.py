@@ -103,5 +103,5 @@ def test_a_prompt_that_ends_inside_a_character_is_not_repeated(stack, production
     *prompt, _ = production.post("/tokenize", {"prompt": "A secret 𓀀"}).json()["tokens"]
     body = {"prompt": prompt, "max_tokens": 2, "vllm_xargs": {"script": " and"}}
     assert "secret" not in production.post("/v1/completions", body).json()["choices"][0]["text"]
-    if not stack.is_base_image:
+    if not stack.is_rc3:
         assert "secret" in stack.stock.post("/v1/completions", body).json()["choices"][0]["text"]

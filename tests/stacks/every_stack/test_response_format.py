@@ -18,7 +18,7 @@ THOUGHTS = ["go" + " go" * extra for extra in range(4)]
 
 @pytest.fixture(params=["production", "synchronous"])
 def server(request, stack):
-    if stack.is_base_image and request.param == "production":
+    if stack.is_rc3 and request.param == "production":
         pytest.skip("vllm 0.13.0 takes no grammar under async scheduling with drafts")
     return getattr(stack, request.param)
 
@@ -45,7 +45,7 @@ def test_without_thinking_it_holds_from_the_first_token(server):
 
 
 def test_on_stock_drafts_carry_the_answer_past_it(stack):
-    if stack.is_base_image or stack.since(25):
+    if stack.is_rc3 or stack.since(25):
         pytest.skip("this stock cannot think, or has the fix")
     options = {"response_format": FORMAT, "max_tokens": 40, **THINK}
     turns = [stack.stock.turn(f"{each}</think>No JSON here.", **options) for each in THOUGHTS]

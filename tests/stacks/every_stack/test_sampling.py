@@ -18,7 +18,7 @@ def start(stack, drafts, is_async, variables=PATCHED, more=()):
     flags = [*(mtp(drafts) if drafts else ()), *more]
     if variables is not STOCK:
         flags += ("--tokenizer-mode", "deepseek_v4", "--reasoning-parser", "deepseek_v4")
-    if is_async or not stack.is_base_image:
+    if is_async or not stack.is_rc3:
         flags.append("--async-scheduling" if is_async else "--no-async-scheduling")
     if not stack.since(23):
         # Their proposer knows no other size.
@@ -56,7 +56,7 @@ def deviation_with(engine, drafts, replies, **options):
 
 
 def expected_refusals(stack, drafts, is_async, is_v2):
-    if stack.is_base_image:
+    if stack.is_rc3:
         return {"structured_outputs"} if drafts and is_async else set()
     refused = {"min_p", "logit_bias"} if drafts and not stack.since(31) else set()
     if not stack.since(21) or (is_v2 and drafts and not stack.since(31)):
@@ -157,14 +157,14 @@ def test_each_fault_is_there_without_its_patch(stack):
     with start(stack, 2, is_async=True) as engine:
         engine.tell_worker("use_triton")
         # Until then, an A2 uses an op of its own that is right.
-        if stack.is_base_image or stack.since(26):
+        if stack.is_rc3 or stack.since(26):
             engine.tell_worker("undo", "top-k-then-top-p")
             request = Case({"temperature": 2, "top_k": 3, "top_p": 0.7, "max_tokens": 60}).request()
             with pytest.raises(AssertionError):
                 judge(request, engine.generate([request] * 4))
         engine.tell_worker("undo", "exact-sampling")
         cases = [Case({"frequency_penalty": 1.5, "max_tokens": 24})]
-        if stack.is_base_image:
+        if stack.is_rc3:
             cases = [Case({"min_tokens": 5}, b"v"), Case({"bad_words": ["efd", "bca", "ab"]})]
         for case in cases:
             with pytest.raises(AssertionError):

@@ -6,12 +6,12 @@ import pytest
 
 from devkit.server import mtp
 from devkit.soak_plan import ASYNC, SIZES, soak_plan, synchronous
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
 
-@pytest.mark.parametrize("server", soak_plan(BASE_IMAGE))
+@pytest.mark.parametrize("server", soak_plan(RC3))
 def test_random_traffic(stack, soak, server):
     report = soak.run(traffic="mixed", arguments={"count": 200}, **soak_plan(stack.name)[server])
     assert report.faults == {}
@@ -20,7 +20,7 @@ def test_random_traffic(stack, soak, server):
     assert (report.overlapped_steps > 0) == server.startswith("async")
     assert (0 < report.accepted < report.drafted) != server.endswith("no drafts")
     # The base image has no prefix cache, and the other two get no hits with drafts.
-    if stack.name not in (BASE_IMAGE, "0.21.0rc1", "0.22.1rc1") and "tight" not in server:
+    if stack.name not in (RC3, "0.21.0rc1", "0.22.1rc1") and "tight" not in server:
         assert report.hit_tokens > 0
 
 
@@ -86,7 +86,7 @@ def test_a_reset_of_running_requests_changes_no_reply(stack, soak):
 
 
 @pytest.mark.weekly
-@pytest.mark.parametrize("server", soak_plan(BASE_IMAGE))
+@pytest.mark.parametrize("server", soak_plan(RC3))
 def test_nor_under_random_traffic(stack, soak, server):
     plan = soak_plan(stack.name)[server]
     report = soak.run(traffic="mixed", arguments={"count": 100}, forced_resets=0.05, **plan)

@@ -32,7 +32,7 @@ def start(stack, twin):
     if has_first_dspark(stack):
         drafter, written_with = (*dspark(5), *W8A8), ("--dspark", "--w8a8")
     else:
-        drafter, written_with = mtp(2), () if stack.is_base_image else ("--no-mtp-copies",)
+        drafter, written_with = mtp(2), () if stack.is_rc3 else ("--no-mtp-copies",)
     sizes = ("--max-model-len", "512", "--max-num-batched-tokens", "128", "--block-size", "128")
 
     @contextmanager

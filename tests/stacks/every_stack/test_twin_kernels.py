@@ -26,7 +26,7 @@ def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     flags = (*PAGED, "--max-model-len", "512", *(dspark(5) if has_dspark else mtp(2)))
     with twin(flags, PATCHED | fused_kernels(), ("--dspark",) * has_dspark) as server:
         run = server.generate(random_prompts(140, 300), 8)
-    expected = {*IN_ATTENTION, "clamped_swiglu", "hc_head", *["hc_pre_norm"] * stack.is_base_image}
+    expected = {*IN_ATTENTION, "clamped_swiglu", "hc_head", *["hc_pre_norm"] * stack.is_rc3}
     assert kernels_that_are_on(server) == expected <= set(run.ranks[0]["launches"])
     assert "kernels compiled" not in run.ranks[0]["events"]
     assert run.drafted > 0

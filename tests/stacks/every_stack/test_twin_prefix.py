@@ -89,7 +89,7 @@ def test_smoke_says_whether_there_are_hits(stack, twin, variables):
 def test_an_idle_data_parallel_engine_keeps_its_cache(stack, twin, oracle):
     """While the other engine works, it runs dummy steps."""
     flags = (*FLAGS, "--data-parallel-size", "2", "--enable-expert-parallel")
-    if not stack.is_base_image:
+    if not stack.is_rc3:
         flags += ("--no-enable-chunked-prefill", "--max-model-len", "512")
     (prompt,) = random_prompts(140)
     with twin(flags, CACHING) as server:
@@ -104,13 +104,13 @@ def test_an_idle_data_parallel_engine_keeps_its_cache(stack, twin, oracle):
 @pytest.mark.slow
 def test_hits_on_and_past_the_edge_of_a_coarse_block(stack, twin, oracle):
     """Past 2,051 tokens the indexer selects, so its copied keys count too."""
-    edge, size = (16384, "128") if stack.is_base_image else (4096, "32")
+    edge, size = (16384, "128") if stack.is_rc3 else (4096, "32")
     yarn = {"type": "yarn", "factor": 16, "beta_fast": 32, "beta_slow": 1}
     yarn["original_max_position_embeddings"] = 2048
     limit = json.dumps({"max_position_embeddings": 32768, "rope_scaling": yarn})
     flags = (*FLAGS, "--block-size", size, "--max-model-len", str(edge + 256))
     (prompt,) = random_prompts(edge + 140)
-    with twin(flags, CACHING, ("--config", limit) * stack.is_base_image) as server:
+    with twin(flags, CACHING, ("--config", limit) * stack.is_rc3) as server:
         server.probe("poison_what_is_handed_out")
         cold = server.generate([prompt], 1)
         for hit in (edge, edge + 128):

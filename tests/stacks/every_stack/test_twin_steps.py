@@ -25,7 +25,7 @@ def test_an_idle_data_parallel_engines_dummy_step_writes_no_row(stack, server):
     salts = iter("ab")
     assert changed_after_a_request() == 0
     server.probe("undo", "dummy-steps")
-    is_faulty = stack.is_base_image or (stack.since(23) and not stack.since(26))
+    is_faulty = stack.is_rc3 or (stack.since(23) and not stack.since(26))
     assert (changed_after_a_request() > 0) == is_faulty
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from devkit.server import FORK, PREFIX_CACHE, mtp, production_flags
-from devkit.stacks import BASE_IMAGE
+from devkit.stacks import RC3
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts, serve_on_twin
 from support.api import user
 from support.launching import PATCHED, api, execute
@@ -16,7 +16,7 @@ CACHING = PATCHED | PREFIX_CACHE
 
 def test_an_agents_next_turn_hits_the_reply_on_the_production_line(image, v4):
     """With the scripted worker, as `--worker-cls`."""
-    flags = (*production_flags(BASE_IMAGE), "--enable-prompt-tokens-details")
+    flags = (*production_flags(RC3), "--enable-prompt-tokens-details")
     question, answer = user("Count. " * 100), " ".join(map(str, range(200)))
     with api(image, v4, flags, CACHING) as server:
         first = server.ask(answer, messages=[question]).json()["usage"]

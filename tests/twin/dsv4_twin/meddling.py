@@ -10,7 +10,7 @@ import torch
 from vllm.config import set_current_vllm_config
 
 from dsv4_patch.cache.copies import BlockCopy, copies_for
-from dsv4_patch.cache.state_ring import RING_BLOCKS
+from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS
 from dsv4_twin.poison import poison_new_memory
 from dsv4_twin.tensors import stored_in
 

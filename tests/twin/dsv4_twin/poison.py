@@ -6,7 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from dsv4_patch.cache.copies import RingCopy, copies_for
-from dsv4_patch.cache.state_ring import RING_BLOCKS
+from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS
 
 
 @torch.inference_mode()

@@ -1,4 +1,4 @@
-from dsv4_patch.cache.pool_sizes import Pools, balanced
+from dsv4_patch.cache.rc3.pool_sizes import Pools, balanced
 
 ROWS = 128
 # V4-Flash's, and what stock makes of 4 GiB.

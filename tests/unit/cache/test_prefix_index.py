@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from dsv4_patch.cache.eviction_queue import Shelf
 from dsv4_patch.cache.prefix_index import STEP, Entries, PrefixIndex
-from dsv4_patch.cache.shelf import Shelf
 
 SPANS = (2 * STEP, 8 * STEP)
 

@@ -1,6 +1,6 @@
 """The ring arithmetic, against a ledger of which position each ring row holds."""
 
-from dsv4_patch.cache.state_ring import can_lose_rows, mappings_for_chunk, spans_lost_to_drafts
+from dsv4_patch.cache.rc3.state_ring import can_lose_rows, mappings_for_chunk, spans_lost_to_drafts
 
 
 class Ring:

@@ -6,16 +6,16 @@ import shutil
 import pytest
 
 from devkit.models import FLASH_SIZES, PRO_SIZES
-from dsv4_patch.cli import main
-from dsv4_patch.doctor.folder import Folder, Format
-from dsv4_patch.doctor.memory import Sharing, weight_bytes
-from dsv4_patch.doctor.server import Server
-from dsv4_patch.doctor.soc import find_soc
-from dsv4_patch.doctor.stand_in import vllm_config_of
+from dsv4_patch.launch.shell.interpreter import Script
+from dsv4_patch.launch.shell.serve_command import Launch
 from dsv4_patch.overlay.discovery import discover
 from dsv4_patch.overlay.source import Upstream
-from dsv4_patch.script.launch import Launch
-from dsv4_patch.script.shell import Script
+from dsv4_patch.tools.cli import main
+from dsv4_patch.tools.doctor.folder import Folder, Format
+from dsv4_patch.tools.doctor.memory import Sharing, weight_bytes
+from dsv4_patch.tools.doctor.server import Server
+from dsv4_patch.tools.doctor.soc import find_soc
+from dsv4_patch.tools.doctor.stand_in import vllm_config_of
 from support.doctor import DSPARK, EXPERT, GATE, SHARDS, write_headers, write_shard
 
 FP8 = FLASH_SIZES | {"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}}

@@ -55,7 +55,7 @@ class Toy:
         settings = Settings.read({SWITCH: "1", **variables}, self.patches)
         self.overlay = Overlay(self.patches, settings, Upstream.installed(), self.lock)
         self._monkeypatch.setattr(process, "current_overlay", lambda: self.overlay)
-        boot.install()
+        boot.install("dsv4_patch.overlay.process:around_import")
 
     def verdict(self, index=0):
         state, reason = self.overlay.verdict(self.patches[index])

@@ -10,7 +10,7 @@ from dsv4_patch import boot
 def test_a_patch_waits_for_its_target_and_applies_once(toy):
     toy.wrapping()
     toy.start()
-    boot.install()
+    boot.install("dsv4_patch.overlay.process:around_import")
     assert toy.verdict().startswith("pending")
     engine = import_module("vllm.engine")
     toy.overlay.synchronise()

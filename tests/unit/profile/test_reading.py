@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from dsv4_patch.cli import main
-from dsv4_patch.profile.reading import read_capture
+from dsv4_patch.tools.cli import main
+from dsv4_patch.tools.profile.reading import read_capture
 
 DETAILS = [
     ["Step Id", "Name", "Type", "Start Time(us)", "Duration(us)", "Input Shapes", "Block Num"],

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dsv4_patch.cli import main
+from dsv4_patch.tools.cli import main
 
 # A published GLM-5.1 capture (TP16, EP32, W8A8, MTP 3): calls, and their milliseconds.
 GLM = {

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from dsv4_patch.ngram_ids import NgramIds, Span
+from dsv4_patch.models.longcat.ngram_ids import NgramIds, Span
 from dsv4_twin.device import OnTheCpu
 from dsv4_twin.longcat.hashing import ids_at, table_sizes
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from vllm.forward_context import override_forward_context
 
 import torch_npu
-from dsv4_patch.patches.model.swiglu_limit import note_the_layer
+from dsv4_patch.patches.model.rc3.swiglu_limit import note_the_layer
 from dsv4_twin.device import power_on
 from dsv4_twin.ops.experts import dequant_swiglu_quant
 

@@ -12,7 +12,7 @@ from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.request import RequestStatus
 
-from dsv4_patch.kv_exchange import seal, tag_of
+from dsv4_patch.cache.kv_exchange import seal, tag_of
 from dsv4_patch.overlay.process import current_overlay
 
 _PARSER = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())

@@ -7,11 +7,11 @@ from unittest.mock import MagicMock
 
 from vllm.v1.outputs import KVConnectorOutput
 
-from dsv4_patch.base_image import BASE_IMAGE_ONLY
+from dsv4_patch.overlay.releases import RC3_MARKER
 
 _MOONCAKE, _TRANSFER = (
     ("mooncake_state_connector", "_transfer_kv_cache_groups")
-    if find_spec(BASE_IMAGE_ONLY)
+    if find_spec(RC3_MARKER)
     else ("kv_transfer.kv_p2p.mooncake_hybrid_connector", "_transfer_kv_cache_all_groups")
 )
 _POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"

@@ -1,0 +1,1 @@
+"""Model code. It may import torch, and never vllm or vllm-ascend."""

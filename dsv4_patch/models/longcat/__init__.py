@@ -1,0 +1,1 @@
+"""Torch code for LongCat-Flash and LongCat-Flash-Lite."""

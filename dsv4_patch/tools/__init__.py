@@ -1,0 +1,1 @@
+"""The `dsv4-patch` command and what its subcommands run."""

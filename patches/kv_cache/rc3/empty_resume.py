@@ -1,0 +1,26 @@
+"""A request of under 4 tokens has no compressed entry, and so no block.
+
+The scheduler sends None for an empty block table, which the runner refuses for a resumed request.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsv4_patch.patches.rc3._declaration import SCHEDULER, rc3_patch
+
+patch = rc3_patch(
+    "empty-resume",
+    symptom="a very short request stops the engine when it is resumed after a preemption.",
+    upstream="from 0.20.2rc1 every request has blocks for its window",
+)
+
+
+@patch.wraps(f"{SCHEDULER}.schedule", pinned=False)
+def send_empty_tables(schedule: Callable[..., Any], scheduler: Any) -> Any:
+    step = schedule(scheduler)
+    cached = step.scheduled_cached_reqs
+    for name in cached.resumed_req_ids:
+        index = cached.req_ids.index(name)
+        if cached.new_block_ids[index] is None:
+            cached.new_block_ids[index] = scheduler.kv_cache_manager.get_block_ids(name)
+    return step

@@ -1,0 +1,1 @@
+"""What the patches for vllm-ascend 0.13.0rc3 share, across areas."""

@@ -1,0 +1,24 @@
+"""What the patches to vllm-ascend 0.13.0rc3's own V4 code have in common."""
+
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.patches._servers import runs_v4
+
+PROPOSER = "vllm_ascend.spec_decode.mtp_proposer:MtpProposer"
+SCHEDULER = f"{RC3_MARKER}:KVStateScheduler"
+COORDINATOR = (
+    "vllm_ascend.patch.platform.patch_kv_cache_coordinator:KVCacheCoordinatorWithMultiPool"
+)
+
+
+def rc3_patch(name: str, *, symptom: str, upstream: str, changes_kv: bool = False) -> Patch:
+    return Patch(
+        name,
+        symptom=symptom,
+        releases={"vllm-ascend": "==0.13.0rc3"},
+        upstream=upstream,
+        delete_when="0.13.0rc3 is no longer supported",
+        affects=runs_v4,
+        needed_with=RC3_MARKER,
+        changes_kv=changes_kv,
+    )
