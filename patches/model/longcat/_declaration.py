@@ -1,24 +1,17 @@
 """What the LongCat patches have in common."""
 
-from typing import Any
-
+from dsv4_patch.models.longcat import FLASH as FLASH
+from dsv4_patch.models.longcat import LITE as LITE
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches.model.longcat import runs_lite as runs_lite
+from dsv4_patch.patches.model.longcat import runs_longcat as runs_longcat
 
-FLASH, LITE = "LongcatFlashForCausalLM", "LongcatFlashNgramForCausalLM"
 FLASH_MODEL = "vllm.model_executor.models.longcat_flash"
 LITE_MODEL = "vllm.model_executor.models.longcat_flash_ngram"
 # From 0.23.0rc1 on. No LongCat can be built with it.
 ASCENDS_ATTENTION = "vllm_ascend.patch.worker.patch_deepseek_v2:_deepseek_v2_mla_attention_init"
 # From 0.27.1rc1 on, the experts and the runner are not those that these patches were proved with.
 _LATER_RELEASE = "vllm_ascend.ops.fused_moe.router"
-
-
-def runs_lite(config: Any) -> bool:
-    return LITE in config.model_config.architectures
-
-
-def runs_longcat(config: Any) -> bool:
-    return runs_lite(config) or FLASH in config.model_config.architectures
 
 
 def longcat_patch(

@@ -1,0 +1,1 @@
+"""Torch code for DeepSeek-V4."""
