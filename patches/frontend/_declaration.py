@@ -48,16 +48,3 @@ def frontend_patch(
         not_needed_with=not_needed_with,
         builds_on=builds_on,
     )
-
-
-def vllm_0_13_patch(name: str, *, symptom: str, upstream: str) -> Patch:
-    """For what only the base image's vllm lacks."""
-    patch = frontend_patch(
-        name,
-        symptom=symptom,
-        upstream=upstream,
-        delete_when="vllm 0.13.0 is no longer supported",
-        not_needed_with=OWN_V4_TOKENIZER,
-    )
-    patch.releases = {"vllm": "==0.13.0"}
-    return patch

@@ -9,7 +9,7 @@ from typing import Any
 from dsv4_patch.apis.sampling import EXACT_SAMPLING, NEUTRAL_PENALTIES
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._servers import runs_v4, speaks_v4
-from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
+from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
 
 patch = vllm_0_13_patch(
     "async-draft-limits",

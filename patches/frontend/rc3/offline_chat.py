@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
+from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
 
 patch = vllm_0_13_patch(
     "offline-chat",

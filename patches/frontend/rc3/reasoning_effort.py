@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from dsv4_patch.chat.request import EFFORTS
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import vllm_0_13_patch
+from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
 
 CHAT_REQUEST = "vllm.entrypoints.openai.protocol:ChatCompletionRequest"
 CREATE_CHAT = "vllm.entrypoints.openai.serving_chat:OpenAIServingChat.create_chat_completion"

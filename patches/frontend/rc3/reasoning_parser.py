@@ -1,7 +1,7 @@
 """`--reasoning-parser deepseek_v4`."""
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend._declaration import PACKAGE, vllm_0_13_patch
+from dsv4_patch.patches.frontend.rc3._declaration import PACKAGE, vllm_0_13_patch
 
 patch = vllm_0_13_patch(
     "reasoning-parser",
