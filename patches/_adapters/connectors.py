@@ -1,0 +1,80 @@
+"""vllm's KV connectors, and the loaders of vllm-ascend's Mooncake and AscendStore connectors."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.kv_cache import BlockIds
+
+if TYPE_CHECKING:
+    from dsv4_patch.patches._adapters.scheduler import Request
+
+# JSON that the proxy passes from a prefill node to a decode node. Each connector has its own keys.
+KVTransferParams = dict[str, Any]
+
+
+class KVConnector(Protocol):
+    _vllm_config: VllmConfig
+
+
+class KVConnectorOutput(Protocol):
+    """The ids of the requests whose transfers the workers have finished."""
+
+    finished_sending: set[str] | None
+    finished_recving: set[str] | None
+
+
+class MooncakeScheduler(Protocol):
+    """The scheduler's side of a Mooncake connector."""
+
+    need_truncate: bool
+
+    def _truncate_request_for_prefill(self, request: "Request") -> None: ...
+
+
+class MooncakeReceiver(Protocol):
+    """The thread of a decode node's worker that pulls KV from a prefill node."""
+
+    vllm_config: VllmConfig
+
+
+class PoolLoadSpec(Protocol):
+    can_load: bool
+
+
+class PoolRequest(Protocol):
+    """What AscendStore's worker is told about a request."""
+
+    req_id: str
+    load_spec: PoolLoadSpec | None
+    block_hashes: list[bytes]
+    block_ids_by_group: BlockIds
+
+
+class PoolMetadata(Protocol):
+    requests: Sequence[PoolRequest]
+
+
+class PoolWorker(Protocol):
+    load_async: bool
+    use_compress: bool
+
+
+def truncating_schedulers(connector: KVConnector | None) -> Iterator[MooncakeScheduler]:
+    """Yields the scheduler's side of each connector that drops a prefill's last token.
+
+    vllm-ascend's Mooncake connectors do that from 0.20.2rc1 on. A MultiConnector is searched too.
+    """
+    for inner in getattr(connector, "_connectors", ()):
+        yield from truncating_schedulers(inner)
+    side: Any = getattr(connector, "connector_scheduler", None)
+    if hasattr(side, "_truncate_request_for_prefill") and side.need_truncate:
+        yield side
+
+
+def carries_first_token(params: KVTransferParams | None) -> bool:
+    """Whether the prefill node has sampled the reply's first token, and sends it with the KV.
+
+    Only vllm-ascend 0.13.0rc3 does. Later, the decode node samples that token.
+    """
+    return params is not None and "new_token_id" in params

@@ -1,0 +1,155 @@
+"""vllm's KV cache plan, block pool and managers.
+
+A V4 model has several KV cache groups. Each group has one spec and one manager, and the
+coordinator holds all the managers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from dsv4_patch.patches._adapters.scheduler import Request
+
+# The coordinator of V4's groups from vllm-ascend 0.20.2rc1 on.
+HYBRID_COORDINATOR = (
+    "vllm_ascend.patch.platform.patch_kv_cache_coordinator:AscendHybridKVCacheCoordinator"
+)
+
+# A request's block table in each group.
+BlockIds = tuple[list[int], ...]
+
+
+class KVCacheSpec(Protocol):
+    block_size: int
+    page_size_bytes: int
+
+
+class KVCacheGroup(Protocol):
+    layer_names: list[str]
+    kv_cache_spec: KVCacheSpec
+
+
+class KVCacheTensor(Protocol):
+    size: int
+    shared_by: list[str]
+
+
+class KVCacheConfig(Protocol):
+    """The plan from which the workers make their tensors, and the scheduler its pool."""
+
+    num_blocks: int
+    kv_cache_groups: list[KVCacheGroup]
+    kv_cache_tensors: list[KVCacheTensor]
+
+
+class KVCacheBlock(Protocol):
+    block_id: int
+    ref_cnt: int
+    is_null: bool
+
+
+class BlockPool(Protocol):
+    blocks: list[KVCacheBlock]
+    null_block: KVCacheBlock
+    num_gpu_blocks: int
+    hash_block_size: int
+    cache_full_blocks: Callable[..., None]
+
+    def get_cached_block(
+        self, block_hash: bytes, group_ids: list[int], /
+    ) -> list[KVCacheBlock] | None: ...
+    def get_num_free_blocks(self) -> int: ...
+    def get_usage(self) -> float: ...
+    def reset_prefix_cache(self) -> bool: ...
+
+
+class GroupManager(Protocol):
+    """vllm's SingleTypeKVCacheManager: it holds the block tables of one group."""
+
+    kv_cache_group_id: int
+    block_size: int
+    block_pool: BlockPool
+    req_to_blocks: dict[str, list[KVCacheBlock]]
+    num_cached_block: dict[str, int]
+    get_num_blocks_to_allocate: Callable[..., int]
+
+    def get_num_skipped_tokens(self, num_computed_tokens: int, /) -> int: ...
+
+
+class KVCacheCoordinator(Protocol):
+    single_type_managers: Sequence[GroupManager]
+
+
+class HybridCoordinator(KVCacheCoordinator, Protocol):
+    # For each distinct spec: the spec, the groups that have it, and their managers' class.
+    attention_groups: Sequence[tuple[KVCacheSpec, list[int], type]]
+
+
+class KVCacheBlocks(Protocol):
+    """The blocks that `allocate_slots` has added to a request. We only pass them on."""
+
+
+class KVCacheManager(Protocol):
+    coordinator: KVCacheCoordinator
+    block_pool: BlockPool
+    empty_kv_cache_blocks: KVCacheBlocks
+    # None means that there is no room.
+    allocate_slots: Callable[..., KVCacheBlocks | None]
+
+    def free(self, request: "Request") -> None: ...
+    def get_block_ids(self, request_id: str) -> BlockIds: ...
+    def evict_blocks(self, block_ids: set[int]) -> None: ...
+
+
+def compress_ratio(owner: KVCacheSpec | GroupManager) -> int:
+    """Returns how many tokens one unit of the owner's `block_size` stands for.
+
+    Up to vllm-ascend 0.26.0rc1, a C4 or C128 group counts `block_size` in compressed entries, and
+    has a `compress_ratio`. Later managers count it in tokens, as all other groups do.
+    """
+    return getattr(owner, "compress_ratio", None) or 1
+
+
+def tokens_per_block(owner: KVCacheSpec | GroupManager) -> int:
+    return owner.block_size * compress_ratio(owner)
+
+
+def tokens_per_block_on_all_ranks(coordinator: HybridCoordinator, spec: KVCacheSpec) -> int:
+    """Returns the tokens that one block id covers over all context-parallel ranks.
+
+    The coordinator works that out from vllm-ascend 0.21.0rc1 on. 0.20.2rc1 refuses context
+    parallelism.
+    """
+    return getattr(coordinator, "_get_effective_block_size", tokens_per_block)(spec)
+
+
+def is_compressed(spec: KVCacheSpec) -> bool:
+    """Whether this is the spec of C4 or C128 entries, up to vllm-ascend 0.26.0rc1."""
+    from vllm.v1.kv_cache_interface import FullAttentionSpec
+
+    return compress_ratio(spec) > 1 and isinstance(spec, FullAttentionSpec)
+
+
+def is_sliding_window(manager: GroupManager) -> bool:
+    """Whether the group keeps only its last tokens, as V4's window and compressor state do."""
+    from vllm.v1.core.single_type_kv_cache_manager import SlidingWindowManager
+
+    return isinstance(manager, SlidingWindowManager)
+
+
+def copies_partial_hits(manager: GroupManager) -> bool:
+    """Whether vllm itself copies a partly filled block, when a hit of this group ends in one.
+
+    vllm's own managers do. Up to 0.26.0rc1, vllm-ascend gives C4 and C128 groups its
+    CompressAttentionManager, which does not.
+    """
+    return not hasattr(manager, "compress_ratio")
+
+
+def extra_hit_results(manager: KVCacheManager) -> tuple[int, ...]:
+    """Returns what must follow the blocks and the length in `find_longest_cache_hit`'s result.
+
+    From vllm 0.26.0 on there is a third item. It steers which blocks vllm's own prefix cache
+    retains, and 0 asks for nothing.
+    """
+    return (0,) if hasattr(manager, "take_kv_cache_block_copies") else ()

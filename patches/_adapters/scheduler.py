@@ -1,0 +1,170 @@
+"""vllm's engine core, scheduler and requests, and the messages of one engine step."""
+
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any, Protocol
+
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.connectors import (
+    KVConnector,
+    KVConnectorOutput,
+    KVTransferParams,
+)
+from dsv4_patch.patches._adapters.kv_cache import BlockIds, KVCacheConfig, KVCacheManager
+
+
+class RequestStatus(Protocol):
+    name: str
+
+
+class RequestSamplingParams(Protocol):
+    """The part of vllm's SamplingParams that the scheduler's patches read."""
+
+    max_tokens: int
+    logprobs: int | None
+    structured_outputs: object
+
+
+class EngineCoreRequest(Protocol):
+    """A request as the API server sends it to the engine core."""
+
+    cache_salt: str | None
+
+
+class Request(Protocol):
+    """A request inside the scheduler."""
+
+    request_id: str
+    status: RequestStatus
+    sampling_params: RequestSamplingParams
+    max_tokens: int
+    prompt_token_ids: list[int]
+    spec_token_ids: list[int]
+    # A chained hash for each full block. The list grows with the reply.
+    block_hashes: list[bytes]
+    kv_transfer_params: KVTransferParams | None
+    num_prompt_tokens: int
+    # The prompt and the verified output.
+    num_tokens: int
+    # With async scheduling, this includes speculative tokens that are not verified yet.
+    num_computed_tokens: int
+    # The tokens that steps in flight are expected to return.
+    num_output_placeholders: int
+    # From vllm 0.23.0 on.
+    next_decode_eligible_step: int
+
+    def is_finished(self) -> bool: ...
+
+
+class RequestQueue(Protocol):
+    def peek_request(self) -> Request: ...
+
+
+class NewRequestData(Protocol):
+    req_id: str
+    block_ids: BlockIds
+    num_computed_tokens: int
+
+
+class CachedRequestData(Protocol):
+    """The scheduled requests that the workers already know. The lists are parallel."""
+
+    req_ids: list[str]
+    resumed_req_ids: set[str]
+    new_block_ids: list[BlockIds | None]
+    num_computed_tokens: list[int]
+
+
+class SchedulerOutput(Protocol):
+    """What the workers are to compute in one step."""
+
+    scheduled_new_reqs: list[NewRequestData]
+    scheduled_cached_reqs: CachedRequestData
+    scheduled_spec_decode_tokens: dict[str, list[int]]
+    num_scheduled_tokens: dict[str, int]
+    total_num_scheduled_tokens: int
+    finished_req_ids: set[str]
+
+
+class ModelRunnerOutput(Protocol):
+    """What the workers return from one step."""
+
+    req_ids: list[str]
+    sampled_token_ids: list[list[int]] | None
+    kv_connector_output: KVConnectorOutput | None
+
+
+class EngineCoreOutput(Protocol):
+    request_id: str
+    new_token_ids: list[int]
+    kv_transfer_params: KVTransferParams | None
+
+
+class EngineCoreOutputs(Protocol):
+    outputs: list[EngineCoreOutput]
+
+
+# What one step gives to each API server, by its index.
+StepOutputs = dict[int, EngineCoreOutputs]
+UpdateFromOutput = Callable[[SchedulerOutput, ModelRunnerOutput], StepOutputs]
+
+
+class Scheduler(Protocol):
+    """vllm's scheduler, or one of vllm-ascend's."""
+
+    vllm_config: VllmConfig
+    kv_cache_config: KVCacheConfig
+    kv_cache_manager: KVCacheManager
+    connector: KVConnector | None
+    requests: dict[str, Request]
+    running: list[Request]
+    max_model_len: int
+    num_spec_tokens: int
+    num_lookahead_tokens: int
+    use_eagle: bool
+    recompute_kv_load_failures: bool
+    failed_recving_kv_req_ids: set[str]
+    # From vllm 0.24.0 on: the number of speculative tokens for each batch size.
+    dynamic_sd_lookup: Sequence[int] | Mapping[int, int] | None
+
+
+class EngineCore(Protocol):
+    vllm_config: VllmConfig
+    scheduler: Scheduler
+    # The steps in flight. None if the engine runs one step at a time.
+    batch_queue: Sized | None
+
+    def step_with_batch_queue(self) -> tuple[StepOutputs | None, bool]: ...
+
+
+# Every scheduler of vllm and vllm-ascend calls one of these before it admits a waiting request.
+CHECK_WAITING_REQUEST = "_handle_blocked_waiting_request"
+SELECT_WAITING_QUEUE = "_select_waiting_queue_for_scheduling"
+
+
+def checks_each_waiting_request(scheduler: Scheduler) -> bool:
+    """Whether the scheduler calls CHECK_WAITING_REQUEST with each request that it may admit.
+
+    vllm 0.35.0 does. vllm 0.20 to 0.30 call SELECT_WAITING_QUEUE, and take that queue's head.
+    """
+    return hasattr(scheduler, CHECK_WAITING_REQUEST)
+
+
+def has_dynamic_speculation(scheduler: Scheduler) -> bool:
+    """Whether the number of speculative tokens depends on the batch size (vllm 0.24.0 on)."""
+    return bool(getattr(scheduler, "dynamic_sd_lookup", None))
+
+
+def is_waiting_for_kv(request: Request) -> bool:
+    """Whether a connector is loading the request's KV between steps."""
+    return request.status.name == "WAITING_FOR_REMOTE_KVS"
+
+
+def forget_steps_in_flight(request: Request) -> None:
+    """Clears what a forced reset leaves on a preempted request that has no step in flight.
+
+    Before vllm 0.22.0, the reset marks the request's next token to be dropped. vllm 0.13.0 also
+    keeps its speculative tokens, and would verify them after the prompt is computed again.
+    """
+    marked: Any = request
+    marked.discard_latest_async_tokens = False
+    request.spec_token_ids = []
