@@ -6,7 +6,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
+from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.start_up import logger
+
+
+def declare_kv_guard(patch: Patch) -> Callable[[Any, str], None]:
+    """Returns a function that guards an engine core, given the core and its tag."""
+    return lambda core, tag: KvGuard(tag).attach(core)
 
 
 class KvGuard:

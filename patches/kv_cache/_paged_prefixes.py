@@ -1,13 +1,15 @@
 """Where the window and the state are paged, a snapshot is the blocks that already hold them."""
 
+from collections.abc import Callable
 from typing import Any
-
-from vllm.v1.core.single_type_kv_cache_manager import SlidingWindowManager
 
 from dsv4_patch.cache.eviction_queue import Block
 from dsv4_patch.cache.prefix_index import STEP, Hit
 from dsv4_patch.cache.rc3.state_ring import OVERLAPPING_RATIO
+from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.kv_cache import is_sliding_window
 from dsv4_patch.patches.kv_cache._prefix_cache import PrefixCache
+from dsv4_patch.patches.kv_cache._prefix_hooks import hook_prefix_cache
 
 
 class PagedPrefixCache(PrefixCache):
@@ -19,7 +21,7 @@ class PagedPrefixCache(PrefixCache):
             for group, (manager, spec) in enumerate(
                 zip(managers, scheduler.kv_cache_config.kv_cache_groups, strict=True)
             )
-            if isinstance(manager, SlidingWindowManager)
+            if is_sliding_window(manager)
         }
         super().__init__(scheduler, [g for g in range(len(managers)) if g not in self._needed])
 
@@ -47,3 +49,7 @@ def _rows_needed(manager: Any, layer_names: list[str]) -> int:
         return window
     # No group is open at a boundary, so only the overlap of the finer compressor reaches back.
     return OVERLAPPING_RATIO if window < STEP - 1 else 0
+
+
+def hook_paged_prefix_cache(patch: Patch, is_wanted: Callable[[Any], bool]) -> None:
+    hook_prefix_cache(patch, is_wanted, PagedPrefixCache)

@@ -9,7 +9,9 @@ from dsv4_patch.cache.eviction_queue import Block
 from dsv4_patch.cache.prefix_index import Hit
 from dsv4_patch.cache.rc3.pool_sizes import COARSE_RATIO, FINE_RATIO
 from dsv4_patch.cache.rc3.state_ring import BLOCK, snapshot_blocks
+from dsv4_patch.overlay import Patch
 from dsv4_patch.patches.kv_cache._prefix_cache import PrefixCache
+from dsv4_patch.patches.kv_cache._prefix_hooks import hook_prefix_cache
 
 
 class RingPrefixCache(PrefixCache):
@@ -80,3 +82,7 @@ class RingPrefixCache(PrefixCache):
 
 def _ids(blocks: Sequence[Block]) -> tuple[int, ...]:
     return tuple(block.block_id for block in blocks)
+
+
+def hook_ring_prefix_cache(patch: Patch, is_wanted: Callable[[Any], bool]) -> None:
+    hook_prefix_cache(patch, is_wanted, RingPrefixCache)
