@@ -34,14 +34,14 @@ def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any)
 
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device")
 def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
-    """By now vllm-ascend has applied its worker patches, and no weights are loaded."""
+    """Checks after vllm-ascend has applied its worker patches, and before weights load."""
     guard(current_overlay(), worker.vllm_config)
     return init_device(worker)
 
 
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config")
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only now has the model's own module been imported, and its patches applied."""
+    """Checks and logs once the model's own module has been imported and patched."""
     if current_overlay().changes_workers(worker.vllm_config):
         guard(current_overlay(), worker.vllm_config)
         logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
@@ -50,13 +50,13 @@ def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **
 
 @after_the_engine_starts(patch)
 def check_in_each_engine(core: Any) -> None:
-    """The scheduler's patches are applied in this process, which may hold no worker."""
+    """Checks the scheduler's patches, in a process that may hold no worker."""
     guard(current_overlay(), core.vllm_config)
 
 
 @patch.wraps_actor_method(SERVE_HTTP)
 def check_before_listening(serve: Callable[..., Any], app: Any, *args: Any, **kwargs: Any) -> Any:
-    """Plugins have been loaded by now, and may have overwritten a patch to the front end."""
+    """Checks after plugins have loaded, since one may overwrite a front-end patch."""
     # A supervisor's app answers only health checks.
     if config := getattr(app.state, "vllm_config", None):
         guard(current_overlay(), config)

@@ -11,9 +11,10 @@ from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import disagreement, patch_set
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.start_up import Refusal, logger
+from dsv4_patch.patches._adapters.config import VllmConfig
 
 
-def _is_patched(config: Any) -> bool:
+def _is_patched(config: VllmConfig) -> bool:
     return current_overlay().changes_workers(config)
 
 
@@ -31,7 +32,7 @@ _KEY = "dsv4-patch/{rank}"
 
 @patch.wraps("vllm.distributed.parallel_state:init_world_group", pinned=False)
 def publish(make_group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Making the group waits for every rank, so afterwards all that will publish have done so."""
+    """Publishes this rank's patches. Making the group then waits until every rank has done so."""
     import torch.distributed as dist
 
     _store().set(_KEY.format(rank=dist.get_rank()), patch_set(current_overlay()))
@@ -40,7 +41,7 @@ def publish(make_group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.init_device")
 def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> Any:
-    """This is before any weights load, and takes in every data-parallel rank."""
+    """Compares all ranks, data-parallel ones included, before any weights load."""
     import torch.distributed as dist
 
     result = init_device(worker)
@@ -57,10 +58,10 @@ def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> An
 
 
 @patch.wraps_actor_method("vllm.v1.engine.core:EngineCore._initialize_kv_caches")
-def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config: Any) -> Any:
-    """If no worker has the overlay, only the engine can tell."""
+def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config: VllmConfig) -> Any:
+    """Compares the engine with its workers, which covers the case that no worker is patched."""
 
-    # Being local, it is sent by value, and so it runs where the overlay is not installed.
+    # A local function is pickled by value, so it runs even where the overlay is not installed.
     def ask(worker: Any) -> tuple[int, str | None]:
         process = sys.modules.get("dsv4_patch.overlay.process")
         agreement = sys.modules.get("dsv4_patch.overlay.agreement")

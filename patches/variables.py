@@ -24,7 +24,7 @@ patch = Patch(
 )
 
 _VARIABLES = (SWITCH, ENABLE, SKIP, REVISION_VARIABLE)
-# Engines that Ray starts for data parallelism get the registered ones from vllm, and in time.
+# vllm passes registered variables to Ray's data-parallel engines, before they start.
 patch.uses("vllm.envs:environment_variables")
 for _name in _VARIABLES:
     patch.registers("vllm.envs:environment_variables", _name, partial(os.getenv, _name))
@@ -48,6 +48,6 @@ def build_runtime_env(build: Callable[..., Any], executor: Any) -> Any:
 
 
 def _with_our_variables(runtime_env: dict[str, Any]) -> dict[str, Any]:
-    """One that is unset here goes as empty, so that a node's own value cannot stand."""
+    """Adds our variables. An unset one is sent as empty, to override the node's own value."""
     ours = {name: os.environ.get(name, "") for name in _VARIABLES}
     return {**runtime_env, "env_vars": {**runtime_env.get("env_vars", {}), **ours}}

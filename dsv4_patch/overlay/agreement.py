@@ -8,7 +8,7 @@ from pathlib import Path
 from dsv4_patch.overlay.discovery import lock_path
 from dsv4_patch.overlay.overlay import Overlay
 
-_CURE = (
+_ADVICE = (
     "Every node needs the same image and the same dsv4-patch, and unless Ray starts its workers, "
     "the same VLLM_ASCEND_APPLY_DSV4_PATCH, VLLM_ASCEND_DSV4_ENABLE and VLLM_ASCEND_DSV4_SKIP"
 )
@@ -16,32 +16,35 @@ _CURE = (
 
 @cache
 def source_digest() -> str:
-    """Of the overlay's own code, which can change while its version number stays."""
+    """Hashes the overlay's own code, which can change while its version number stays."""
     folders = (Path(__file__).parents[1].resolve(), lock_path().parent.resolve())
     sources = {path.resolve().read_bytes() for folder in folders for path in folder.rglob("*.py")}
     return hashlib.sha256(b"\0".join(sorted(sources))).hexdigest()[:12]
 
 
 def patch_set(overlay: Overlay) -> str:
-    """Those that fit, and not those applied so far, as processes import different targets."""
+    """Names this build and the patches that fit.
+
+    The applied ones would not do, since processes import different targets.
+    """
     names = (patch.name for patch in overlay.patches if overlay.fits(patch))
     return " ".join((source_digest(), *names))
 
 
 def disagreement(patch_sets: Mapping[str, str | None]) -> str | None:
-    """`patch_sets` is by the name of a process, and has None for one without the overlay."""
+    """Describes the first difference between processes. One without the overlay maps to None."""
     known = {name: found.split() for name, found in patch_sets.items() if found}
     if not known:
         return None
     first, (digest, *patches) = next(iter(known.items()))
     for name in patch_sets:
         if name not in known:
-            return f"{name} runs without the overlay, and {first} with it. {_CURE}"
+            return f"{name} runs without the overlay, and {first} with it. {_ADVICE}"
         their_digest, *theirs = known[name]
         sides = ((first, set(patches) - set(theirs)), (name, set(theirs) - set(patches)))
         only = [f"only {who} has {', '.join(sorted(names))}" for who, names in sides if names]
         if only:
-            return f"{first} and {name} have different patches: {'; '.join(only)}. {_CURE}"
+            return f"{first} and {name} have different patches: {'; '.join(only)}. {_ADVICE}"
         if their_digest != digest:
-            return f"{first} and {name} have different builds of dsv4-patch. {_CURE}"
+            return f"{first} and {name} have different builds of dsv4-patch. {_ADVICE}"
     return None

@@ -1,4 +1,4 @@
-"""What a patch says about itself. None of it needs vllm to be imported."""
+"""How a patch is declared. A declaration can be read without importing vllm."""
 
 import functools
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Guards(Enum):
 
 
 class Symbol(NamedTuple):
-    """Written `package.module:Class.attribute`, or without the colon for a whole module."""
+    """A name in upstream: `package.module:Class.attribute`, or just a module."""
 
     module: str
     path: tuple[str, ...]
@@ -35,10 +35,10 @@ class Symbol(NamedTuple):
 
 
 class Seam(NamedTuple):
-    """A symbol wherever releases keep it: the places are joined by ` | `, and the first wins."""
+    """A symbol that releases keep in different places, joined by ` | `. The first found is used."""
 
     places: tuple[Symbol, ...]
-    # Some of the releases that the patch is for have none of them.
+    # Some supported releases have the symbol in none of these places.
     is_optional: bool = False
 
     @classmethod
@@ -50,16 +50,18 @@ class Seam(NamedTuple):
 
 
 def member(places: str, name: str) -> str:
-    """An attribute of a class that has moved."""
+    """Names an attribute of a class, in each place where releases keep that class."""
     return " | ".join(f"{place}.{name}" for place in places.split(" | "))
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
+    """One change to an upstream symbol, or to an entry of an upstream registry."""
+
     seam: Seam
     # One of the seam's places. The edit is made only on a release that keeps the symbol there.
     target: Symbol
-    # From what is there now to what should be.
+    # Takes the current value, and returns the new one.
     make: Callable[[Any], Any]
     # The edit is to this entry of the dict at `target`.
     key: str | None = None
@@ -69,6 +71,8 @@ class Edit:
 
 @dataclass(eq=False)
 class Patch:
+    """One fix or feature: what it is for, and which upstream symbols it edits and relies on."""
+
     name: str
     _: KW_ONLY
     symptom: str
@@ -81,20 +85,21 @@ class Patch:
     guards: Guards = Guards.CORRECTNESS
     # Naming a group makes the patch opt-in.
     opt_in_group: str | None = None
-    # Upstream lacks the feature if this symbol is absent, and has the fix if that one is there.
+    # The patch is not needed if this symbol is absent, since upstream then lacks the feature.
     needed_with: str | None = None
+    # The patch is not needed if this symbol is present, since upstream then has the fix.
     not_needed_with: str | None = None
-    # Other patches, without any of which this one stays off.
+    # This patch stays off unless all of these are on.
     builds_on: tuple[str, ...] = ()
-    # Its job is to pass the settings on, so it must work when they skip `all`.
+    # The patch passes our variables on to workers, so SKIP=all leaves it on.
     carries_settings: bool = False
-    # Only discovery sets it, on the stand-in for a patch that cannot be loaded.
+    # Set by discovery, on the placeholder for a patch that cannot be loaded.
     load_error: str | None = None
-    # With it, the same tokens leave other values in the KV cache, so engines that differ in it
-    # must not exchange KV.
+    # The patch changes the values that a prompt leaves in the KV cache. An engine that has it must
+    # not exchange KV with one that does not.
     changes_kv: bool = False
 
-    # The folder that it was found in, which is a group too.
+    # The patch's folder, whose name is also a group.
     area: str = field(default="", init=False)
     needs_wrapt: bool = field(default=False, init=False)
     edits: list[Edit] = field(default_factory=list, init=False)
@@ -104,16 +109,16 @@ class Patch:
 
     @property
     def names(self) -> set[str]:
-        """Every name that selects it in the ENABLE and SKIP variables."""
+        """Every name that selects the patch in the ENABLE and SKIP variables."""
         groups = () if self.carries_settings else (self.area, self.opt_in_group, "all")
         return {name for name in (self.name, *groups) if name}
 
     def assumes(self, *symbols: str, optional: bool = False) -> None:
-        """Upstream code that the patch relies on. It must match the lock, as its targets must."""
+        """Pins upstream code that the patch relies on. Like a target, it must match the lock."""
         self.pinned += (Seam.parse(symbol, optional) for symbol in symbols)
 
     def uses(self, symbol: str, *parameters: str) -> None:
-        """An interface that must exist and take these parameters. Its body may change."""
+        """Requires that a symbol exists and takes these parameters. Its body may change."""
         self.interfaces[Seam.parse(symbol)] = parameters
 
     def replaces(
@@ -122,7 +127,7 @@ class Patch:
         """Decorates `make(original)`, which returns a plain function or a subclass.
 
         Use this for whatever torch.compile may trace or pickle may carry. `pinned=False` is for a
-        patch that is indifferent to the target's body.
+        patch that does not depend on the target's body.
         """
 
         def declare(make: Function) -> Function:
@@ -143,7 +148,7 @@ class Patch:
     ) -> Callable[[Function], Function]:
         """Decorates `wrapper(original, *args, **kwargs)`. A method's `self` is among the args.
 
-        For host-side code only: torch.compile skips these wrappers without a word.
+        For host-side code only: torch.compile silently skips these wrappers.
         """
 
         def declare(wrapper: Function) -> Function:
@@ -157,9 +162,9 @@ class Patch:
     def wraps_actor_method(
         self, symbol: str, *, after: str | None = None
     ) -> Callable[[Function], Function]:
-        """As `wraps`, for a class that Ray may pickle, which drops a wrapt wrapper without a word.
+        """Wraps a method like `wraps`, but with a plain function and without pinning its body.
 
-        The target's body is not pinned.
+        Use this for a class that Ray may pickle, since pickling silently drops a wrapt wrapper.
         """
 
         def declare(wrapper: Function) -> Function:

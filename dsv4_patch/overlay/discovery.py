@@ -14,7 +14,7 @@ PATCHES_PACKAGE = "dsv4_patch.patches"
 def discover(
     package_name: str = PATCHES_PACKAGE, on_error: Callable[[str, Exception], None] | None = None
 ) -> list[Patch]:
-    """`on_error` is given each module that cannot be loaded. Without it, the error is raised."""
+    """Loads every patch. A module that fails goes to `on_error`, or else its error is raised."""
     owners: dict[str, str] = {}
     patches = []
     for module, patch in _declarations(package_name, on_error):
@@ -30,9 +30,9 @@ def discover(
 def discover_or_stand_in(
     expected: Collection[str], package_name: str = PATCHES_PACKAGE
 ) -> list[Patch]:
-    """Finds the patches, and puts a broken stand-in in the place of each that cannot be loaded.
+    """Finds the patches, and makes a drifted placeholder for each that cannot be loaded.
 
-    `expected` names those that were shipped, so that a lost file is noticed too.
+    `expected` names the patches that were shipped, so that a lost file is noticed too.
     """
     errors: dict[str, Exception] = {}
     loaded = discover(package_name, errors.__setitem__)
@@ -41,13 +41,13 @@ def discover_or_stand_in(
     cause = causes[0] if causes else "its file is missing"
 
     def affects(config: Any) -> bool:
-        """Which servers needed it is unknown, so it counts for all that the overlay serves."""
+        """Assumes that a lost patch affects every server that any other patch affects."""
         return any(patch.affects(config) for patch in loaded)
 
     return loaded + [
         Patch(
             name,
-            symptom="the fault that it cures is back.",
+            symptom="the bug that it fixes is back.",
             releases={},
             upstream="",
             delete_when="",
@@ -65,7 +65,7 @@ def lock_path(package_name: str = PATCHES_PACKAGE) -> Path:
 def _declarations(
     package_name: str, on_error: Callable[[str, Exception], None] | None
 ) -> Iterator[tuple[str, Patch]]:
-    """`pkgutil.walk_packages` would pass over a folder that fails to import."""
+    # pkgutil.walk_packages would silently skip a folder that fails to import.
     for found in pkgutil.iter_modules(importlib.import_module(package_name).__path__):
         # Helpers begin with an underscore, and only they may import vllm at their top.
         if found.name.startswith("_"):

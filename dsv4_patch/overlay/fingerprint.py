@@ -10,7 +10,7 @@ def fingerprint(definitions: Sequence[ast.AST]) -> str:
 
 
 def _spell(node: object) -> str:
-    """Like `ast.dump`, whose output changes from one Python to the next."""
+    """Serialises a node. `ast.dump` would differ from one Python to the next."""
     if isinstance(node, ast.JoinedStr):
         return f"JoinedStr({_spell_format_string(node)})"
     if isinstance(node, ast.Constant):
@@ -25,7 +25,7 @@ def _spell(node: object) -> str:
 
 
 def _spell_format_string(node: ast.JoinedStr) -> str:
-    """Pythons differ in how they cut the literal text into constants."""
+    """Serialises an f-string. Pythons differ in how they cut its text into constants."""
     return "".join(
         str(part.value).encode("unicode_escape").decode()
         if isinstance(part, ast.Constant)

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from dsv4_patch.overlay.wrappers import wraps_ours
@@ -29,6 +28,7 @@ class InstanceEdit:
         self.owner = owner
         self.attribute = attribute
         self._is_optional = is_optional
+        self._is_undone = False
         self._instances: list[weakref.ref[object]] = []
 
     def __str__(self) -> str:
@@ -42,7 +42,12 @@ class InstanceEdit:
         """Has calls of the attribute go to `wrapper(original, *args, **kwargs)`."""
 
         def wrapped(original: Callable[..., Any]) -> object:
-            call = partial(wrapper, original)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                # Another wrapper may still call this one after it is undone.
+                if self._is_undone:
+                    return original(*args, **kwargs)
+                return wrapper(original, *args, **kwargs)
+
             vars(call)["__wrapped__"] = original
             return call
 
@@ -62,6 +67,7 @@ class InstanceEdit:
                 setattr(instance, self.attribute, record.original)
             del vars(instance)[_RECORDS][self]
         self._instances.clear()
+        self._is_undone = True
 
     def _write(self, instance: object, make: Callable[[Any], object]) -> None:
         original = getattr(instance, self.attribute, _ABSENT)

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
-    """PENDING means that it fits."""
+    """Compares a patch with upstream's source. The state is PENDING if the patch fits."""
     if patch.load_error:
         return Verdict(State.DRIFTED, patch.load_error)
     try:
@@ -42,7 +42,7 @@ def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
 
 
 def fingerprints(patch: Patch, upstream: Upstream) -> dict[str, str]:
-    """A symbol that is missing has none."""
+    """Returns the fingerprint of each pinned symbol that this release has."""
     found = filter(None, map(upstream.find, patch.pinned))
     return {str(symbol): fingerprint(upstream.definitions(symbol)) for symbol in found}
 

@@ -36,10 +36,11 @@ class Overlay:
 
     @contextmanager
     def importing(self, module: str) -> Iterator[None]:
-        """Goes around a module's execution.
+        """Wraps a module's execution, and then applies the edits that waited for that module.
 
-        Edits that come `after` it are lifted meanwhile, so that it patches the original and ours
-        end up outermost. Those inside it are lifted too, which matters on a reload.
+        Meanwhile, edits that are declared `after` the module are removed. So the module patches the
+        original, and our edit ends up outermost. Edits to the module itself are removed too, for
+        the case of a reload.
         """
         if module not in self._watched:
             yield
@@ -57,7 +58,7 @@ class Overlay:
             self.after_failure()
 
     def synchronise(self) -> None:
-        """Apply every edit whose target is imported, and lift every other."""
+        """Applies every edit whose target is imported, and removes every other."""
         with self._mutex:
             self._requests += 1
             # Making an edit may import a watched module. That asks for another pass, afterwards.
@@ -80,7 +81,7 @@ class Overlay:
         return any(p.affects(config) for p in self.patches if p.area not in ("", "frontend"))
 
     def stops_servers(self, patch: Patch) -> bool:
-        """Whether the servers that the patch affects must not start, as it is not in place."""
+        """Whether the servers that the patch affects must stop, because it is not applied."""
         state = self.verdict(patch).state
         if state in (State.DRIFTED, State.OVERWRITTEN):
             return patch.guards is Guards.CORRECTNESS or self.settings.asks_for(patch)
@@ -93,7 +94,7 @@ class Overlay:
     def verdict(self, patch: Patch) -> Verdict:
         static = self._static_verdict(patch)
         if patch.carries_settings and "all" in self.settings.skipped:
-            return Verdict(State.OFF, f"skipped by {SKIP}, but for passing that on to workers")
+            return Verdict(State.OFF, f"skipped by {SKIP}, except that workers get that setting")
         if static.state is not State.PENDING:
             return static
         waiting = []

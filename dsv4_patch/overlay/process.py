@@ -1,4 +1,4 @@
-"""The overlay of this process."""
+"""Loads the overlay, once for each process."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from dsv4_patch.overlay.lock import read_lock
 from dsv4_patch.overlay.overlay import Overlay
 from dsv4_patch.overlay.settings import SWITCH, Settings, SettingsError
 from dsv4_patch.overlay.source import Upstream
-from dsv4_patch.overlay.start_up import Refusal, check_the_checker
+from dsv4_patch.overlay.start_up import LAUNCH_CHECK, Refusal, check_the_checker
 
 
 class BrokenInstall(Exception):
@@ -27,13 +27,15 @@ def load_overlay(
         raise BrokenInstall(
             f"the overlay cannot be loaded: {error!r}. Install dsv4-patch again, or unset {SWITCH}"
         ) from error
+    # Later patches wrap earlier ones, so the launch check then sees what all the others have done.
+    patches.sort(key=lambda patch: patch.name == LAUNCH_CHECK)
     settings = Settings.read(environment, patches)
     return Overlay(patches, settings, upstream or Upstream.installed(), lock)
 
 
 @cache
 def current_overlay() -> Overlay:
-    """A failure is not cached, so a second import of vllm fails like the first."""
+    """Returns this process's overlay. A failure is not cached, so each import of vllm fails."""
     try:
         overlay = load_overlay()
     except (BrokenInstall, SettingsError) as error:

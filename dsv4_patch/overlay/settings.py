@@ -12,7 +12,7 @@ SKIP = "VLLM_ASCEND_DSV4_SKIP"
 
 
 def is_switched_on(environment: Mapping[str, str]) -> bool:
-    """dsv4_patch.pth has the same test, as it cannot import ours."""
+    """Reads the main variable. dsv4_patch.pth repeats this test, to avoid an import."""
     return environment.get(SWITCH, "").strip().lower() in ("1", "true", "yes", "on")
 
 

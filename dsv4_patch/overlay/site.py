@@ -30,7 +30,7 @@ class Site:
         return wraps_ours(self._read(), self._layers[-1][1])
 
     def set_edits(self, edits: list[Edit]) -> None:
-        """Later edits go around earlier ones. With none, the original is back."""
+        """Applies exactly these edits, later ones around earlier ones, or restores the original."""
         former_original = self._original
         if not self._layers:
             self._original = self._written = self._read()
@@ -41,7 +41,7 @@ class Site:
             is_unchanged = self.edits[: depth + 1] == edits[: depth + 1]
             value = self._layers[depth][1] if is_unchanged else edit.make(value)
             layers.append((edit, value))
-        # What someone else has put here since is theirs to keep.
+        # If other code has replaced our value, its value stays.
         if self._read() is self._written:
             self._write(value)
             if self._key is None and len(self._target.path) == 1:
@@ -72,10 +72,11 @@ class Site:
             self._resolve(self._target.path)[self._key] = value
 
     def _repair_aliases(self, value: Any, former_original: Any, patchers: set[str | None]) -> None:
-        """`from x import y` copies a binding, in an import cycle even before we can patch it.
+        """Points the copies that `from x import y` has made at the new value.
 
-        Copies of what a reload or vllm-ascend has since replaced are stale too, but for the one
-        that vllm-ascend keeps in order to call it.
+        In an import cycle, such a copy is made before we can patch the symbol. Copies of a value
+        that a reload or vllm-ascend has since replaced are repaired too, except the one that
+        vllm-ascend keeps in order to call the original.
         """
         for module_name, namespace in _upstream_namespaces():
             stale = [self._written] if module_name in patchers else [self._written, former_original]

@@ -22,7 +22,7 @@ class Upstream:
         return cls({name: Path(s.origin).parent for name, s in specs.items() if s and s.origin})
 
     def definitions(self, symbol: Symbol) -> list[ast.AST]:
-        """Every statement that binds the symbol, as overloads and branches may make several."""
+        """Returns the statements that bind a symbol. Overloads and branches may make several."""
         if symbol.module not in self._modules:
             self._modules[symbol.module] = self._parse(symbol.module)
         found = self._modules[symbol.module]
@@ -31,15 +31,15 @@ class Upstream:
         return found
 
     def find(self, seam: Seam) -> Symbol | None:
-        """Where this release keeps it."""
+        """Returns the place where this release keeps the symbol, if it has one."""
         return next((place for place in seam.places if self._has(place)), None)
 
     def edits(self, patch: Patch) -> list[Edit]:
-        """Those of a patch that are for this release."""
+        """Returns the edits of a patch that apply to this release."""
         return [edit for edit in patch.edits if self._is_for(edit)]
 
     def text(self, module: str) -> str:
-        """Empty if this release has no such module."""
+        """Returns a module's source, or an empty string if this release has no such module."""
         path = self._file(module)
         return path.read_text("utf-8") if path else ""
 

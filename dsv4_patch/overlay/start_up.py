@@ -1,4 +1,4 @@
-"""What is said, and refused, when a server starts."""
+"""Logs the patches' states at start-up, and stops a server that lacks a patch it needs."""
 
 import logging
 from collections import defaultdict
@@ -41,14 +41,14 @@ def problems(overlay: Overlay, config: object) -> list[str]:
             fatal.append(patch)
         else:
             problem = f"{patch.name} is {state.value}: {reason}."
-            warnings.append(f"dsv4-patch: {problem} It stays off, so: {patch.symptom}")
+            warnings.append(f"dsv4-patch: {problem} It stays off. Without it: {patch.symptom}")
     if fatal:
         raise _refusal(overlay, fatal)
     return warnings
 
 
 def guard(overlay: Overlay, config: object) -> list[str]:
-    """As `problems`, and checks again if a patch fails later, since vllm imports much lazily."""
+    """Calls `problems` now, and again if a patch fails later, since vllm imports much lazily."""
     # Another import hook may have loaded a target without telling ours.
     overlay.synchronise()
     overlay.after_failure = partial(problems, overlay, config)
@@ -56,7 +56,7 @@ def guard(overlay: Overlay, config: object) -> list[str]:
 
 
 def check_the_checker(overlay: Overlay) -> None:
-    """If the launch check cannot be hooked in, nothing later could stop an unpatched server."""
+    """Stops at once if the launch check is broken, since nothing could stop a server later."""
     for patch in overlay.patches:
         if patch.name == LAUNCH_CHECK and overlay.stops_servers(patch):
             raise _refusal(overlay, [patch])
@@ -72,5 +72,5 @@ def _refusal(overlay: Overlay, fatal: list[Patch]) -> Refusal:
         else f"{first.name} is {state.value}: {reason}. Without it: {first.symptom}"
         for (state, reason), (first, *others) in by_cause.items()
     )
-    way_out = overlay.settings.also_skipping([patch.name for patch in fatal])
-    return Refusal(f"{' '.join(causes)} To start anyway, set {way_out}")
+    skip_setting = overlay.settings.also_skipping([patch.name for patch in fatal])
+    return Refusal(f"{' '.join(causes)} To start anyway, set {skip_setting}")

@@ -1,4 +1,4 @@
-"""What a command gives back."""
+"""The result of a command, as data and as text."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ class Report(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """What came from a file or a server must not steer the terminal."""
+    """Escapes control characters, so that a file or a server cannot steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -1,4 +1,4 @@
-"""Check that a live server speaks DeepSeek-V4 as agents need it to."""
+"""Check that a live server's thinking and tool calls work as agents need."""
 
 import argparse
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prefix-cache",
         action="store_true",
-        help="in place of the chat checks, compare prefix hits with cold runs",
+        help="compare prefix hits with cold runs, instead of the chat checks",
     )
     parser.add_argument(
         "--timeout", type=float, default=600, help="seconds to wait for one reply (default: 600)"
@@ -46,9 +46,13 @@ def _prefix_cache(client: Client) -> Report:
         return Report(about | {"error": str(error)}, f"FAIL: {error}", has_findings=True)
     rows = [
         (
-            *(str(each.offset), "pass" if each.passed else "FAIL", str(each.hit_tokens)),
-            *(f"{each.noise:.4f}", f"{each.difference:.4f}"),
-            *(f"{each.cold_seconds * 1e3:.0f} ms", f"{each.cached_seconds * 1e3:.0f} ms"),
+            str(each.offset),
+            "pass" if each.passed else "FAIL",
+            str(each.hit_tokens),
+            f"{each.noise:.4f}",
+            f"{each.difference:.4f}",
+            f"{each.cold_seconds * 1e3:.0f} ms",
+            f"{each.cached_seconds * 1e3:.0f} ms",
         )
         for each in results
     ]

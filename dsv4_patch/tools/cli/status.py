@@ -16,7 +16,7 @@ _NO_HOOK = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none of its own."""
+    """`status` has no options of its own."""
 
 
 def run(arguments: argparse.Namespace) -> Report:

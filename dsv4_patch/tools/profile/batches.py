@@ -1,4 +1,4 @@
-"""What the kernels' input shapes say of the steps: prefill, decode and drafts."""
+"""Infers batch sizes and the number of speculative tokens from the kernels' input shapes."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dsv4_patch.tools.profile.capture import Capture
 from dsv4_patch.tools.profile.rules import RULES
 
-# A decode step has no more tokens for one request: vllm-ascend takes at most 15 drafts.
+# The most tokens per request in a decode step: vllm-ascend takes at most 15 speculative tokens.
 _LONGEST_DECODE = 16
 # Without the number of requests, only a larger step than this is taken for a prefill.
 _SHORTEST_PREFILL = 128
@@ -23,7 +23,7 @@ class Batches(NamedTuple):
 
     @property
     def drafts(self) -> int | None:
-        """The target's layers outnumber the drafter's, whose steps may be narrower."""
+        """The number of speculative tokens, by the commonest width, which is the target's."""
         if self.widths:
             return self.widths.most_common(1)[0][0] - 1
         few = [tokens for tokens in self.decode if tokens <= _LONGEST_DECODE]
@@ -31,7 +31,7 @@ class Batches(NamedTuple):
 
 
 def batches_of(capture: Capture) -> Batches | None:
-    """By the kernel that tells most, since others see only some of a step's tokens."""
+    """Reads the batches from the most telling kernel. Others see only some of a step's tokens."""
     for rule in RULES["tokens"]:
         seen = {k: v for k, v in capture.batches.items() if v and re.search(rule["kernels"], k)}
         if seen:
@@ -58,6 +58,6 @@ def spans(calls: Counter[int], most: int = 3) -> str:
             runs.append([size])
     totals = {(run[0], run[-1]): sum(calls[size] for size in run) for run in runs}
     return ", ".join(
-        f"{low}{f' to {high}' * (high > low)} ({count:,} calls)"
+        f"{low} to {high} ({count:,} calls)" if high > low else f"{low} ({count:,} calls)"
         for (low, high), count in Counter(totals).most_common(most)
     )

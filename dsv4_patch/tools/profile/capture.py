@@ -1,4 +1,4 @@
-"""What a capture comes to, by kernel."""
+"""A capture's totals for each kernel."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ class Op:
     name: str
     count: int = 0
     total_us: float = 0
-    # Of one call. None where the file does not say.
+    # The longest single call. None where the file does not say.
     longest_us: float | None = None
 
     @property
@@ -25,7 +25,7 @@ class Op:
 
     @property
     def is_collective(self) -> bool:
-        """op_statistic.csv leaves these out."""
+        """Whether this is communication between ranks, which op_statistic.csv leaves out."""
         return self.name.startswith("hcom_")
 
 

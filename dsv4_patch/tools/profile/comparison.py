@@ -12,7 +12,7 @@ from dsv4_patch.tools.profile.rules import RULES
 
 _COUNT_TOLERANCE = 0.02
 _NOTABLE_CHANGE = 0.1
-# Of the capture's time. A smaller change is noise.
+# A change below this share of the capture's time is noise.
 _NOTABLE_SHARE = 0.001
 _SIMILAR_NAME = 0.6
 # Only the costliest are matched by count, so that the work stays bounded.

@@ -1,4 +1,4 @@
-"""Says of each setting of a launch whether a capture shows it."""
+"""Judges whether a capture shows each setting of a launch script."""
 
 import re
 from collections.abc import Iterator
@@ -25,26 +25,26 @@ _RULE_FOR = {name: rule for rule in RULES["settings"] for name in rule["names"]}
 KNOWN_FLAGS = {name.partition(".")[0] for name in (*_RULE_FOR, *_DRAFTS, _BUDGET)}
 
 
-class Verdict(NamedTuple):
+class SettingVerdict(NamedTuple):
     setting: str
     verdict: str
     evidence: str = ""
 
 
-def judge(launch: Launch, capture: Capture) -> Iterator[Verdict]:
+def judge(launch: Launch, capture: Capture) -> Iterator[SettingVerdict]:
     settings = dict(_settings(launch))
     for name, value in settings.items():
         rule = _RULE_FOR.get(name)
-        # Only a value that is judged is shown, as another may be a key.
+        # Values that we do not judge are not printed, since one may be an API key.
         if not rule and name not in (*_DRAFTS, *_NZ, _BUDGET):
-            yield Verdict(name, NOT_VISIBLE)
+            yield SettingVerdict(name, NOT_VISIBLE)
         elif origins(value):
-            yield Verdict(name, NOT_VISIBLE, f"{origins(value)[0]} cannot be resolved")
+            yield SettingVerdict(name, NOT_VISIBLE, f"{origins(value)[0]} cannot be resolved")
         elif rule and (winner := next(each for each in rule["names"] if each in settings)) != name:
-            yield Verdict(name, NOT_VISIBLE, f"{winner} overrides it")
+            yield SettingVerdict(name, NOT_VISIBLE, f"{winner} overrides it")
         else:
             label = name if value is True else f"{name}={value}"
-            yield Verdict(label, *_verdict(name, value, launch, capture))
+            yield SettingVerdict(label, *_verdict(name, value, launch, capture))
 
 
 def _settings(launch: Launch) -> Iterator[tuple[str, Any]]:
@@ -101,7 +101,7 @@ def _drafts(drafts: int, batches: Batches) -> tuple[str, str]:
     if not batches.decode:
         return NOT_VISIBLE, "the capture has no decode step"
     if batches.widths and batches.drafts is not None:
-        evidence = f"{batches.kernel}'s decode calls have {batches.drafts + 1} tokens a request"
+        evidence = f"{batches.kernel}'s decode calls have {batches.drafts + 1} tokens per request"
         if batches.drafts == drafts:
             return CONFIRMED, evidence
         # Short prompts look like decode steps, and may outnumber them.

@@ -24,7 +24,7 @@ def counted(ops: Iterable[Op], most: int = 8) -> str:
 
 
 def implied_configuration(capture: Capture) -> Iterator[Implied]:
-    """For each topic, the first rule that holds."""
+    """Yields the result of the first rule that holds, for each topic."""
     decided = set()
     for rule in RULES["implies"]:
         found = [capture.matching(pattern(*groups)) for groups in rule["all"]]
@@ -55,13 +55,13 @@ def _from_shapes(capture: Capture) -> Iterator[Implied]:
 
 
 def is_nearly(count: float, other: float, tolerance: float = _COUNT_TOLERANCE) -> bool:
-    """Small counts must be equal."""
+    """Whether two counts agree within a tolerance. Small counts must be equal."""
     slack = max(count, other) * tolerance
     return abs(count - other) <= (max(slack, 1) if count >= 100 else slack)
 
 
 def paired_by_count(capture: Capture) -> list[list[Op]]:
-    """Those that take most time come first."""
+    """Groups the kernels whose counts are nearly equal, the costliest group first."""
     groups: list[list[Op]] = []
     for op in sorted(capture.by_time(), key=lambda op: op.count):
         if groups and is_nearly(groups[-1][0].count, op.count):

@@ -16,7 +16,7 @@ from dsv4_patch.tools.profile.rules import RULES
 from dsv4_patch.tools.profile.table import KERNEL_DETAILS, OP_STATISTIC, BadProfile, Table
 
 Progress = Callable[[Path, float], None]
-_ROWS_A_BATCH = 20_000
+_ROWS_PER_BATCH = 20_000
 _MOST_SHAPES = 100_000
 # As in MatMulV2, DispatchFFNCombineW4A8 and DispatchFFNCombineBF16.
 _DIGITS_AFTER = {"V": 1, "A": 1, "F": 2}
@@ -41,7 +41,7 @@ def read_capture(path: Path, progress: Progress = lambda *_: None) -> Capture:
         )
     if len(found) > 1:
         names = ", ".join(str(each.relative_to(path)) for each in found[:4])
-        more = ", ..." * (len(found) > 4)
+        more = ", ..." if len(found) > 4 else ""
         raise BadProfile(f"{path} holds {len(found)} captures or ranks. Name one: {names}{more}")
     capture = _read_file(found[0], progress)
     if details and len(statistics) == 1:
@@ -56,7 +56,7 @@ def _files_in(folder: Path, kind: str) -> list[Path]:
 
 
 def _cross_check(details: Capture, path: Path) -> None:
-    """A file that was cut at a line's end looks whole in itself."""
+    """Warns if the statistics count more calls. A file cut at a line's end looks whole."""
     try:
         expected = sum(op.count for op in _read_file(path, lambda *_: None).ops.values())
     except BadProfile as problem:
@@ -88,7 +88,7 @@ def _read_file(path: Path, progress: Progress) -> Capture:
 
 
 def _time_of(table: Table, row: Sequence[str], name_column: int) -> float | None:
-    """The slow way, for a row that is not plain. None for one that is no kernel's."""
+    """Reads an irregular row's time, with every check. Returns None for a row of units or sums."""
     filled = [cell.strip() for cell in row if cell.strip(" \t-=`")]
     is_units = all(re.fullmatch(r"\W*(us|µs|μs|%)?\W*", cell) for cell in filled)
     if is_units or filled[0] in _SUMS:
@@ -133,7 +133,7 @@ def _sum_statistics(table: Table, capture: Capture) -> None:
 
 
 def _sum_some_details(table: Table, capture: Capture) -> bool:
-    """Returns whether there were any. Names can be unique, so each batch is then summed by type."""
+    """Adds the next batch of rows to the capture, by type. Returns False at the file's end."""
     name = table.column("Name") or 0
     others = (table.column(each) for each in ("Type", "Input Shapes"))
     key_of = itemgetter(name, *(name if each is None else each for each in others))
@@ -141,7 +141,7 @@ def _sum_some_details(table: Table, capture: Capture) -> bool:
     times: dict[tuple[str, str, str], list[float]] = {}
     has_types = table.column("Type") is not None
     lines_before = table.rows.line_num
-    for row in islice(table.rows, _ROWS_A_BATCH):
+    for row in islice(table.rows, _ROWS_PER_BATCH):
         try:
             time = parse(row[column])
             if len(row) != width or not 0 <= time < inf or not row[name] or row[0] in _SUMS:
@@ -169,14 +169,14 @@ def _sum_some_details(table: Table, capture: Capture) -> bool:
 
 
 def type_from_name(name: str) -> str:
-    """A Level0 capture has only names, such as aclnnMm_MatMulCommon_MatMulV2 or Conv2D1."""
+    """Derives a kernel's type from a Level0 name such as aclnnMm_MatMulCommon_MatMulV2."""
     name = name.strip()
     if name.startswith("hcom_"):
         return name.rstrip("0123456789_") + "_"
     last = name.rstrip("0123456789_").rpartition("_")[2]
     if not last[:1].isupper():
         return re.sub(r"(_\d+)+$", "", name) or name
-    # The digits that follow are an instance's number, but for a version's or a type's.
+    # The digits that follow are an instance's number, except those of a version or a dtype.
     digits = name[name.rindex(last) + len(last) :]
     return last + digits[: _DIGITS_AFTER.get(last[-1], 0)].rstrip("_")
 

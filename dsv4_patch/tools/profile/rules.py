@@ -9,11 +9,11 @@ RULES: dict[str, Any] = json.loads(Path(__file__).with_suffix(".json").read_byte
 
 
 def pattern(*groups: str) -> str:
-    """For the kernels of these groups."""
+    """Returns a regular expression for the kernels of these groups."""
     return "|".join(RULES["groups"][name]["kernels"] for name in groups) or "(?!)"
 
 
 def origin_of(kernel: str) -> str | None:
-    """The setting or patch behind it, by the first group that has it."""
+    """Names the setting or patch that causes a kernel, from the first group that matches it."""
     groups = RULES["groups"].values()
     return next((each["behind"] for each in groups if re.search(each["kernels"], kernel)), None)

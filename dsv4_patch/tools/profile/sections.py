@@ -36,12 +36,13 @@ def kernels(capture: Capture, top: int) -> Report:
         is_distorted = op.count > 4 and (op.longest_us or 0) > op.total_us * _OUTLIER
         bar = "#" * round(_BAR * op.total_us / (ops[0].total_us or 1))
         return (
-            *(op.name, f"{op.total_us / 1e3:10,.1f}", f"{op.total_us / (total or 1):6.1%}", bar),
-            *(
-                f"{op.count:9,}",
-                f"{op.mean_us:10,.1f}{'*' * is_distorted}",
-                origin_of(op.name) or "",
-            ),
+            op.name,
+            f"{op.total_us / 1e3:10,.1f}",
+            f"{op.total_us / (total or 1):6.1%}",
+            bar,
+            f"{op.count:9,}",
+            f"{op.mean_us:10,.1f}{'*' if is_distorted else ''}",
+            origin_of(op.name) or "",
         )
 
     rows = list(map(row, ops[:top]))
@@ -59,8 +60,9 @@ def kernels(capture: Capture, top: int) -> Report:
         f"{printable(str(capture.path))}: {total / 1e3:,.1f} ms in {len(ops)} kernels, {scope}. "
         "Streams overlap, so this is not wall time.\n",
         table([heads, *rows]),
-        *["* One call took over half of this kernel's time."] * any(r[5][-1] == "*" for r in rows),
     ]
+    if any(cells[5].endswith("*") for cells in rows):
+        lines.append("* One call took over half of this kernel's time.")
     data = {"file": str(capture.path), "kind": capture.kind, "total_us": round(total, 3)}
     return Report({**data, "ops": list(map(_described, ops))}, "\n".join(lines), False)
 
@@ -102,11 +104,12 @@ def differences(before: Capture, after: Capture, top: int) -> Report:
         for kind, parts, new, evidence in found.replacements[:top]:
             yield f"probably {kind}", new.name, f"from {counted(parts)}: {evidence}"
         for old, new in found.changed[:top]:
-            mean = f"{old.mean_us:,.1f} to {new.mean_us:,.1f} us a call"
+            mean = f"{old.mean_us:,.1f} to {new.mean_us:,.1f} us per call"
             yield "changed", new.name, f"{mean}; {old.count:,} to {new.count:,} calls"
 
     lines = [f"Against {printable(str(before.path))}, this has {found.scale:.2f} times the calls."]
-    lines += ["Only one has hcom_* rows, so they are left out."] * found.omits_collectives
+    if found.omits_collectives:
+        lines.append("Only one capture has hcom_* rows, so they are left out.")
     lines.append(table([("CHANGE", "KERNEL", "DETAIL"), *rows()]) if any(rows()) else "No change.")
     data = {
         "file": str(before.path),

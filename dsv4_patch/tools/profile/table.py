@@ -30,7 +30,7 @@ class BadProfile(Exception):
 
 
 def _key(heading: str) -> str:
-    """Spreadsheets and people change a heading's case, spaces and brackets."""
+    """Normalises a heading, whose case, spaces and brackets a spreadsheet may have changed."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).lower().replace("μ", "u"))
 
 
@@ -49,7 +49,7 @@ class Table:
         sample = list(islice(lines, _SAMPLE))
         self.rows: Any = read(chain(sample, lines))
         self._mark = self._decimal_mark(list(read(sample)), delimiter)
-        # It raises for some numbers that `number` reads.
+        # The fast path. It raises for some numbers that `number` can read.
         self.quick_number: Callable[[str], float] = float if self._mark == "." else self.number
 
     def column(self, heading: str) -> int | None:

@@ -1,4 +1,4 @@
-"""The questions that `dsv4-patch smoke` asks, and what a sound server answers."""
+"""The questions that `dsv4-patch smoke` asks, and the answers that it expects."""
 
 import json
 import re
@@ -159,7 +159,7 @@ def _expect(condition: bool, problem: str, seen: object) -> None:
 
 
 def _calls(answer: Answer, name: str, finishes: tuple[str, ...] = ("tool_calls",)) -> list[Any]:
-    """The arguments of each call, all of which must be sound calls of `name`."""
+    """Returns each call's arguments. All calls must be valid calls of the tool `name`."""
     calls = list(answer.calls.values())
     _expect(bool(calls), "no call; the content is", answer.content)
     _expect(all(call["name"] == name for call in calls), f"not a call of {name}", calls)

@@ -39,7 +39,7 @@ class Answer:
     prompt_tokens: int = 0
 
     def add(self, response: Any) -> None:
-        """Takes a whole response or one chunk of a stream."""
+        """Adds a whole response or one chunk of a stream."""
         if "error" in response:
             raise Refused(excerpt(response["error"]))
         self.prompt_tokens = (response.get("usage") or {}).get("prompt_tokens", self.prompt_tokens)
@@ -112,7 +112,7 @@ class Client:
         return wanted or first
 
     def _check_tokenizer(self) -> None:
-        """Operators choose a model's name, but not its token ids."""
+        """Recognises V4 by a token id, since operators can give a model any name."""
         probe = {"model": self.model, "prompt": DSML, "add_special_tokens": False}
         try:
             tokens = json.loads(self.send("/tokenize", probe, _PROBE_SECONDS))["tokens"]
@@ -143,7 +143,7 @@ class Client:
 
 
 def excerpt(said: object) -> str:
-    """What a server said, on one line and with no terminal escapes."""
+    """Shortens what a server said to one line, with no terminal escapes."""
     text = repr(said)
     return text if len(text) <= _EXCERPT_LENGTH else f"{text[:_EXCERPT_LENGTH]}..."
 

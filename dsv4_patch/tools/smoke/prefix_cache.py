@@ -1,7 +1,7 @@
 """Checks on the device that a prefix hit gives what a cold run gives.
 
-Rounding depends on a step's shape, and a hit changes that. So the noise is taken between two cold
-runs that differ in the same way: one computes a token with its prompt, and one in its own step.
+Rounding depends on the batch's shape, which a hit changes. So the noise is measured between two
+cold runs that differ in the same way: one computes a token in prefill, and the other in decode.
 """
 
 import json
@@ -17,9 +17,9 @@ from dsv4_patch.tools.smoke.client import Client, Refused, Unusable, excerpt
 
 # Inside and on the edge of a block of each kind, at each block size.
 _OFFSETS = (384, 512, 4096, 4224, 16384, 16768)
-# Longer than a decode step, and short enough to lean on the restored window.
+# Tokens after the prefix: more than a decode step, and few enough to attend to the restored window.
 _TAILS = (9, 24)
-# Of the request that fills the cache.
+# Tokens after the prefix, in the request that fills the cache.
 _FIRST_TAIL = 40
 # Ordinary tokens in V4's vocabulary, and in the tests' tiny one.
 _TOKENS = range(3, 500)
@@ -62,7 +62,7 @@ def compare_hits(client: Client) -> list[Comparison]:
         _complete(client, prefix + rng.choices(_TOKENS, k=_FIRST_TAIL), salt)
     # Each tail repeats the text before the boundary, so a model's next token depends on it.
     prompts = [[prefix + prefix[-60 : tail - 60] for tail in _TAILS] for prefix in prefixes]
-    # These come first, or a cold run could leave the right rows where a broken copy would look.
+    # These come first, or a cold run could leave the right KV where a broken copy would look.
     cached = [[_complete(client, prompt, salt) for prompt in each] for each in prompts]
     results = [_compare(client, *each) for each in zip(offsets, prompts, cached, strict=True)]
     bound = max(_LEAST_BOUND, _TIMES_THE_NOISE * fmean(each.noise for each in results))
@@ -75,7 +75,7 @@ def compare_hits(client: Client) -> list[Comparison]:
 def _compare(
     client: Client, offset: int, prompts: list[list[int]], cached: list[_Completion]
 ) -> Comparison:
-    """The bound is not known yet, so it passes if it was hit."""
+    """Compares hits with cold runs at one offset. The caller applies the bound afterwards."""
     noises, differences, seconds = [], [], []
     for prompt, hit in zip(prompts, cached, strict=True):
         stepped = _complete(client, prompt, uuid4().hex, tokens=2)
@@ -85,19 +85,25 @@ def _compare(
         seconds.append(whole.seconds)
     hit_tokens = min(each.hit_tokens for each in cached)
     return Comparison(
-        *(offset, hit_tokens >= offset, hit_tokens, fmean(noises), fmean(differences), 0),
-        *(min(seconds), min(each.seconds for each in cached)),
+        offset=offset,
+        passed=hit_tokens >= offset,
+        hit_tokens=hit_tokens,
+        noise=fmean(noises),
+        difference=fmean(differences),
+        bound=0,
+        cold_seconds=min(seconds),
+        cached_seconds=min(each.seconds for each in cached),
     )
 
 
 def _distance(logprobs: Logprobs, others: Logprobs) -> float:
-    """A token that one list lacks is at most as likely as that list's last."""
+    # A token that one list lacks is at most as likely as that list's last.
     least = min(others.values())
     return fmean(abs(each - others.get(token, least)) for token, each in logprobs.items())
 
 
 def _complete(client: Client, prompt: list[int], salt: str, tokens: int = 1) -> _Completion:
-    """A new salt makes a run cold, and leaves the rest of the server's cache alone."""
+    """Runs a completion. A new salt makes it cold, without emptying the server's cache."""
     body = {"model": client.model, "prompt": prompt, "cache_salt": salt, "max_tokens": tokens}
     body |= {"temperature": 0, "ignore_eos": True}
     body |= {"logprobs": _ALTERNATIVES, "return_tokens_as_token_ids": True}
@@ -120,7 +126,7 @@ def _complete(client: Client, prompt: list[int], salt: str, tokens: int = 1) -> 
 
 
 def _hits_in_the_metrics(client: Client) -> int:
-    """A reply says what was hit only with --enable-prompt-tokens-details."""
+    """Reads the server's hit count, which replies lack without --enable-prompt-tokens-details."""
     try:
         metrics = client.send("/metrics", None, client.timeout)
     except Refused:
