@@ -30,17 +30,31 @@ def built(kind):
     return build
 
 
-def git_url(checkout):
+def commit(checkout):
     git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (("init",), ("add", "."), ("commit", "--no-gpg-sign", "-m", "test")):
         run(*git, *command)
+
+
+def git_url(checkout):
+    commit(checkout)
     return [f"git+{checkout.as_uri()}"]
+
+
+def offline_clone(checkout):
+    """The image's own setuptools and setuptools-scm build it, over an earlier build's files."""
+    commit(checkout)
+    stale = checkout / "build/lib/dsv4_patch/patches/removed_since.py"
+    stale.parent.mkdir(parents=True)
+    shutil.copy(checkout / "patches/launch_check.py", stale)
+    return ["--no-index", "--no-deps", "--no-build-isolation", checkout]
 
 
 WAYS = {
     "wheel": built("--wheel"),
     "sdist": built("--sdist"),
     "git": git_url,
+    "offline clone": offline_clone,
     "editable": lambda checkout: ["-e", checkout],
 }
 
@@ -68,7 +82,10 @@ def test_it_installs_runs_and_leaves_no_trace(tmp_path, way):
     if way != "editable":
         shutil.rmtree(checkout)
 
-    assert {name for name, _ in packages() ^ packages_before} == {"dsv4-patch"}
+    ((name, version),) = packages() ^ packages_before
+    assert name == "dsv4-patch"
+    assert execute(image, image.command, "--version").stdout == f"dsv4-patch {version}\n"
+    assert "License: Apache-2.0" in execute(image, *pip, "show", "dsv4-patch").stdout
     assert "fused MC2" in execute(image, image.command, "profile", capture).stdout
     assert "pending" in execute(image, image.command, "status", **PATCHED).stdout
     assert run_python(image, USES_A_PATCH, **PATCHED).stdout.splitlines()[-1] == "True"

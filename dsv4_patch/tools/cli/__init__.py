@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dsv4_patch.overlay.process import BrokenInstall
+from dsv4_patch.overlay.source import installed_version
 from dsv4_patch.tools.cli import doctor, profile, smoke, status
 from dsv4_patch.tools.report import CouldNotRun, printable
 
@@ -15,10 +16,12 @@ COMMANDS = {"status": status, "doctor": doctor, "smoke": smoke, "profile": profi
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dsv4-patch", description=__doc__)
+    version = installed_version("dsv4-patch") or "(not installed)"
+    parser.add_argument("--version", action="version", version=f"dsv4-patch {version}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.add_argument("--json", action="store_true", help="print JSON in place of a table")
+        command.add_argument("--json", action="store_true", help="print JSON instead of a table")
         module.add_arguments(command)
     arguments = parser.parse_args(argv)
     try:
