@@ -1,79 +1,67 @@
-"""logit_bias, min_tokens and min_p for rows of logits. vllm's own know one row for each request."""
+"""Builds logits processors for `logit_bias`, `min_tokens` and `min_p` that work row by row.
+
+vllm's own processors expect one row of logits per request. Each draft token adds a row.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy
 import torch
+from vllm import SamplingParams
 from vllm.v1.sample.logits_processor import LogitsProcessors
 
+from dsv4_patch.models.deepseek_v4.logits_processors import Bias, add_biases, apply_min_p
 
-class Row(NamedTuple):
-    # The request's place in the batch, and its SamplingParams.
+
+class LogitsRow(NamedTuple):
+    """What one row of the logits is sampled for."""
+
+    # The request's index in the batch.
     request: int
-    params: Any
-    # How many tokens of the reply come before this row's, with the drafts, and which they are.
+    params: SamplingParams
+    # How many output tokens come before this row's token, including draft tokens.
     position: int
+    # Those tokens. The list is empty if the request's options do not read them.
     history: list[int]
 
 
-# Token ids, and what is added to their logits.
-_Term = tuple[Any, Any]
-
-
-class _Terms(NamedTuple):
-    bias: _Term
-    no_stop: _Term
+class _RequestBiases(NamedTuple):
+    logit_bias: Bias
+    no_stop_tokens: Bias
 
 
 class _Processor(NamedTuple):
     apply: Callable[[torch.Tensor], torch.Tensor]
 
 
-def processors_for(rows: list[Row]) -> Any:
+def processors_for(rows: list[LogitsRow]) -> LogitsProcessors:
     processors = LogitsProcessors()
-    biased = {n: _terms(row.params).bias for n, row in enumerate(rows) if row.params.logit_bias}
-    too_early = {
-        number: _terms(row.params).no_stop
-        for number, row in enumerate(rows)
+    biased = {
+        index: _biases(row.params).logit_bias
+        for index, row in enumerate(rows)
+        if row.params.logit_bias
+    }
+    too_early_to_stop = {
+        index: _biases(row.params).no_stop_tokens
+        for index, row in enumerate(rows)
         if row.position < row.params.min_tokens
     }
-    for terms in filter(None, (biased, too_early)):
-        processors.non_argmax_invariant.append(_Processor(partial(_add, terms)))
+    for by_row in (biased, too_early_to_stop):
+        if by_row:
+            processors.non_argmax_invariant.append(_Processor(partial(add_biases, by_row)))
     if any(min_p := [row.params.min_p for row in rows]):
-        processors.argmax_invariant.append(_Processor(partial(_drop_unlikely, min_p)))
+        processors.argmax_invariant.append(_Processor(partial(apply_min_p, min_p)))
     return processors
 
 
-def _terms(params: Any) -> _Terms:
-    """Made once for a request, which may name the whole vocabulary."""
-    if "dsv4_terms" not in vars(params):
-        no_stop = dict.fromkeys(params.all_stop_token_ids, -inf)
-        params.dsv4_terms = _Terms(_as_arrays(params.logit_bias or {}), _as_arrays(no_stop))
-    terms: _Terms = params.dsv4_terms
-    return terms
-
-
-def _as_arrays(values: dict[int, float]) -> _Term:
-    return numpy.fromiter(values, numpy.int64), numpy.fromiter(values.values(), numpy.float32)
-
-
-def _add(terms: dict[int, _Term], logits: torch.Tensor) -> torch.Tensor:
-    ids, values = zip(*terms.values(), strict=True)
-    rows, tokens, addends = (
-        torch.from_numpy(each).to(logits.device, non_blocking=True)
-        for each in (
-            numpy.repeat(list(terms), list(map(len, ids))),
-            numpy.concatenate(ids),
-            numpy.concatenate(values),
+def _biases(params: SamplingParams) -> _RequestBiases:
+    """Returns a request's biases. They are built only once, as they may cover every token."""
+    if "dsv4_biases" not in vars(params):
+        params.dsv4_biases = _RequestBiases(
+            Bias.of(params.logit_bias or {}),
+            Bias.of(dict.fromkeys(params.all_stop_token_ids, -inf)),
         )
-    )
-    logits[rows, tokens] += addends
-    return logits
-
-
-def _drop_unlikely(min_p: list[float], logits: torch.Tensor) -> torch.Tensor:
-    margins = torch.tensor(min_p, dtype=logits.dtype).log().to(logits.device, non_blocking=True)
-    return logits.masked_fill_(logits < (logits.amax(dim=1) + margins).unsqueeze(1), -inf)
+    biases: _RequestBiases = params.dsv4_biases
+    return biases

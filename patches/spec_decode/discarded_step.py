@@ -1,21 +1,25 @@
-"""Has the drafter go on from a request's first token when its verify step gave no token.
+"""Makes the drafter continue from a request's first token when a verify step gave it no token.
 
-The proposer then counts every row of the step as rejected, and takes the row before them: another
-request's, or one before the buffer. DSpark reads its positions there, and a wild one stops the
-engine. MTP writes its next token there.
+In that case the stock proposer counts all of the request's tokens in the step as rejected. It then
+uses the index before them, which belongs to another request or lies before the buffer. DSpark reads
+its positions from there, and a position out of range stops the engine. MTP writes its next token
+there.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.declaration import member
+from dsv4_patch.patches._adapters.proposer import MTP_PROPOSER_BASES, Proposer
 from dsv4_patch.patches._servers import drafts_for_v4
-from dsv4_patch.patches.spec_decode._proposer import BASE_PROPOSER
 
-_PREPARE = (
-    f"{BASE_PROPOSER}.prepare_inputs_padded"
-    " | vllm_ascend.spec_decode.eagle_proposer:EagleProposer.prepare_inputs_padded"
-)
+if TYPE_CHECKING:
+    import torch
+
+_PREPARE = member(MTP_PROPOSER_BASES, "prepare_inputs_padded")
 
 patch = Patch(
     "discarded-step",
@@ -30,10 +34,14 @@ patch.uses(_PREPARE, "valid_sampled_tokens_count")
 
 
 @patch.wraps(_PREPARE, pinned=False)
-def keep_the_first_row(
-    prepare: Callable[..., Any], proposer: Any, attention: Any, drafts: Any, valid_counts: Any
-) -> Any:
+def count_at_least_one_token(
+    prepare: Callable[..., object],
+    proposer: Proposer,
+    attention_metadata: object,
+    drafts: object,
+    valid_counts: torch.Tensor,
+) -> object:
     if drafts_for_v4(proposer.vllm_config):
-        # A copy: the runner keeps the true counts.
+        # This makes a copy, so the runner keeps the true counts.
         valid_counts = valid_counts.clamp(min=1)
-    return prepare(proposer, attention, drafts, valid_counts)
+    return prepare(proposer, attention_metadata, drafts, valid_counts)

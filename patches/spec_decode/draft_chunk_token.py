@@ -1,17 +1,21 @@
-"""MTP's row for a position is made from the next token. At the end of a chunk in mid-prompt, the
-proposer takes the prompt's last token for that.
+"""Gives MTP the right token at the end of a prefill chunk.
+
+MTP computes its KV for a position from the token that follows that position. At the end of a chunk
+that does not finish the prompt, the stock proposer uses the prompt's last token instead.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.instances import swapped
+from dsv4_patch.patches._adapters.proposer import BASE_PROPOSER, BaseProposer
+from dsv4_patch.patches._adapters.runner import InputBatch
 from dsv4_patch.patches._servers import drafts_with_mtp
-from dsv4_patch.patches.spec_decode._proposer import BASE_PROPOSER
 
 patch = Patch(
     "draft-chunk-token",
-    symptom="each prefill chunk leaves a wrong row in MTP's window, so fewer drafts are accepted.",
+    symptom="each prefill chunk leaves a wrong entry in MTP's KV cache, so fewer draft tokens "
+    "are accepted.",
     releases={"vllm-ascend": ">=0.20.2rc1,<0.35.0rc1"},
     upstream="none; 0.35.0rc1 drops this proposer",
     delete_when="no release before 0.35.0rc1 is supported",
@@ -22,14 +26,18 @@ patch = Patch(
 
 
 @patch.wraps(f"{BASE_PROPOSER}.prepare_next_token_ids_padded")
-def end_at_the_next_token(
-    prepare: Callable[..., Any], proposer: Any, sampled: Any, requests: Any, batch: Any, *rest: Any
-) -> Any:
-    known, count = batch.num_tokens_no_spec, batch.num_reqs
-    if drafts_with_mtp(proposer.vllm_config):
-        ends = proposer.runner.optimistic_seq_lens_cpu[:count].numpy()
-        batch.num_tokens_no_spec = known[:count].clip(max=ends + 1)
-    try:
+def use_the_token_after_the_chunk(
+    prepare: Callable[..., object],
+    proposer: BaseProposer,
+    sampled: object,
+    requests: object,
+    batch: InputBatch,
+    *rest: object,
+) -> object:
+    if not drafts_with_mtp(proposer.vllm_config):
         return prepare(proposer, sampled, requests, batch, *rest)
-    finally:
-        batch.num_tokens_no_spec = known
+    chunk_ends = proposer.runner.optimistic_seq_lens_cpu[: batch.num_reqs].numpy()
+    # The proposer takes each request's last known token, so hide those after the one it needs.
+    lengths = batch.num_tokens_no_spec[: batch.num_reqs].clip(max=chunk_ends + 1)
+    with swapped(batch, "num_tokens_no_spec", lengths):
+        return prepare(proposer, sampled, requests, batch, *rest)

@@ -1,41 +1,46 @@
-"""For a second or later draft, the proposer adds 1 to a length that still counts the rejected
-tokens. The drafter then attends to their rows, and to one that was never written.
+"""Gives MTP the right sequence lengths for its second and later draft tokens.
+
+The stock proposer adds 1 to a length that still counts the rejected tokens. The drafter then
+attends to the KV of those tokens, and to one slot that was never written.
 """
 
 from collections.abc import Callable
 from copy import copy
 from inspect import signature
-from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.patches._adapters.proposer import BASE_PROPOSER, Proposer
 from dsv4_patch.patches._servers import drafts_with_mtp
-from dsv4_patch.patches.spec_decode._proposer import BASE_PROPOSER
 
 patch = Patch(
     "draft-lengths",
-    symptom="after a rejection, MTP's later drafts read stale rows, so fewer are accepted.",
+    symptom="after a rejection, MTP reads stale KV for its later draft tokens, so fewer are "
+    "accepted.",
     releases={"vllm-ascend": ">=0.20.2rc1,<0.30.0rc1"},
     upstream="fixed in 0.30.0rc1",
     delete_when="no release before 0.30.0rc1 is supported",
     affects=drafts_with_mtp,
     guards=Guards.SPEED,
     needed_with=BASE_PROPOSER,
-    # The fix added no name of its own. This one came in the same release.
+    # The fix added no name of its own. This method came in the same release.
     not_needed_with=f"{BASE_PROPOSER}._prepare_dcp_draft_dummy_metadata",
 )
 
 
 @patch.replaces(f"{BASE_PROPOSER}.attn_update_stack_num_spec_norm")
-def count_only_accepted_tokens(advance: Callable[..., Any]) -> Callable[..., Any]:
+def count_only_accepted_tokens(advance: Callable[..., object]) -> Callable[..., object]:
+    # Later releases have fewer parameters before the ones that we need, so find them by name.
     parameters = signature(advance)
 
-    def attn_update_stack_num_spec_norm(self: Any, step: int, *args: Any, **kwargs: Any) -> Any:
+    def attn_update_stack_num_spec_norm(
+        self: Proposer, step: int, *args: object, **kwargs: object
+    ) -> object:
         call = parameters.bind(self, step, *args, **kwargs)
         given = call.arguments
-        # Context parallelism brings lengths of its own.
+        # With context parallelism, the caller passes its own lengths in `ori_seq_len`.
         if step == 1 and given.get("ori_seq_len") is None and drafts_with_mtp(self.vllm_config):
             metadata = given["old_common_metadata"] = copy(given["old_common_metadata"])
-            # The host's copies are upper bounds, and stay so.
+            # The lengths on the host are only upper bounds, so they need no change.
             lengths = metadata.seq_lens = metadata.seq_lens.clone()
             batch = given["batch_size"]
             lengths[:batch] = given["used_update_positions"][:batch] + 1

@@ -1,15 +1,21 @@
-"""DSpark's loader puts the target's embedding and heads where the draft's own go, and whichever
-shard is read last wins.
+"""Keeps the target's embedding and heads from overwriting DSpark's own.
+
+DSpark's weight loader writes both sets to the same parameters, so the shard that is read last wins.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from dsv4_patch.models.deepseek_v4.drafter_weights import preferring_own_heads
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.patches._servers import drafts_with_dspark
 
+if TYPE_CHECKING:
+    import torch
+
 _DRAFTER = "vllm_ascend.models.deepseek_v4.dspark"
-_HEADS = ("embed.weight", "head.weight", "hc_head_fn", "hc_head_base", "hc_head_scale")
 
 patch = Patch(
     "dspark-heads",
@@ -25,15 +31,9 @@ patch = Patch(
 
 
 @patch.wraps(f"{_DRAFTER}:DSparkDeepseekV4ForCausalLM.load_weights")
-def prefer_its_own(load: Callable[..., Any], drafter: Any, weights: Any) -> Any:
-    return load(drafter, _without_late_stand_ins(weights))
-
-
-def _without_late_stand_ins(weights: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """The target's still serve a drafter that has none of its own."""
-    own = set()
-    for name, weight in weights:
-        if name.startswith("mtp.") and (part := name.split(".", 2)[-1]) in _HEADS:
-            own.add(part)
-        if name not in own:
-            yield name, weight
+def prefer_the_drafters_heads(
+    load: Callable[..., object],
+    drafter: torch.nn.Module,
+    weights: Iterable[tuple[str, torch.Tensor]],
+) -> object:
+    return load(drafter, preferring_own_heads(weights))

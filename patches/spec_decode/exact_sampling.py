@@ -1,23 +1,29 @@
-"""Samples a batch row by row whenever stock's sampler would get one of its requests wrong.
+"""Samples a batch row by row if the stock sampler would get one of its requests wrong.
 
-Each row of logits is sampled as it would be without drafts, and a draft is accepted if it is the
-token that was drawn. Batches that stock samples rightly keep its fused kernels.
+Each row of the logits is sampled as it would be without speculative decoding. A draft token is
+accepted if it equals the sampled token. All other batches keep the stock sampler's fused kernels.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsv4_patch.apis.sampling import EXACT_SAMPLING
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.sampler import SamplingRunner, SpecDecodeMetadata
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
+if TYPE_CHECKING:
+    import torch
+
 patch = Patch(
     EXACT_SAMPLING,
-    symptom="with drafts or async scheduling, sampling options are ignored, change another "
-    "request's reply or stop the engine.",
+    symptom="with speculative decoding or async scheduling, some sampling options are ignored, "
+    "change another request's reply or stop the engine.",
     releases={"vllm-ascend": ">=0.13.0rc3,<0.35.0rc1"},
-    upstream="the V2 model runner does it right",
+    upstream="the V2 model runner does not have this fault",
     delete_when="no release with the V1 model runner is supported",
     affects=runs_v4,
     needed_with=RUNNER,
@@ -30,12 +36,20 @@ patch.uses(f"{RUNNER}._sample", "logits", "spec_decode_metadata")
 
 
 @patch.wraps(f"{RUNNER}._sample", pinned=False)
-def sample_exactly(sample: Callable[..., Any], runner: Any, logits: Any, drafts: Any) -> Any:
-    if "dsv4_row_sampler" not in vars(runner):
+def sample_exactly(
+    sample: Callable[..., object],
+    runner: SamplingRunner,
+    logits: torch.Tensor | None,
+    drafts: SpecDecodeMetadata | None,
+) -> object:
+    if logits is None:
+        return sample(runner, logits, drafts)
+    state = vars(runner)
+    if "dsv4_row_sampler" not in state:
         from dsv4_patch.patches.spec_decode._row_sampler import RowSampler
 
-        runner.dsv4_row_sampler = RowSampler(runner) if runs_v4(runner.vllm_config) else None
-    row_sampler = runner.dsv4_row_sampler
-    if row_sampler and logits is not None and row_sampler.is_needed(drafts):
+        state["dsv4_row_sampler"] = RowSampler(runner) if runs_v4(runner.vllm_config) else None
+    row_sampler = state["dsv4_row_sampler"]
+    if row_sampler and row_sampler.is_needed(drafts):
         return row_sampler.sample(logits, drafts)
     return sample(runner, logits, drafts)

@@ -1,51 +1,73 @@
-"""Gives the verification of drafts only logits that it can order.
+"""Replaces NaN and +inf in the logits before draft tokens are verified.
 
-In a row with NaN no token compares greater than another, so the kernels return an id outside the
-vocabulary. As in vllm-ascend's own guard, a NaN counts as 0.
+No comparison with NaN is true, so for a row with a NaN the verification kernels return a token id
+outside the vocabulary. A NaN becomes 0, as in vllm-ascend's own guard.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsv4_patch.checkpoint import names_v4
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.runner import V1ModelRunner
+from dsv4_patch.patches._adapters.sampler import V2_REJECTION_SAMPLER, VerifierConfig
 from dsv4_patch.patches._seams import MODEL, RUNNER
-from dsv4_patch.patches._servers import runs_v4
+from dsv4_patch.patches._servers import drafts_for_v4, runs_v4
 
-_V2_VERIFIER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler"
-# It stays finite when it is divided by the lowest temperature.
+if TYPE_CHECKING:
+    import torch
+
+# This replaces +inf. It is still finite after division by the lowest temperature.
 _LARGEST_LOGIT = 1e4
 
 patch = Patch(
     "nan-logits",
-    symptom="with drafts, a NaN among the logits gives a wrong token or stops the engine.",
+    symptom="with speculative decoding, a NaN in the logits gives a wrong token or stops the "
+    "engine.",
     releases={"vllm-ascend": ">=0.13.0rc3"},
-    upstream="vllm-ascend pull 14116, which only 0.23.0 has, and which lets an infinity through",
+    upstream="vllm-ascend pull request 14116, only in 0.23.0; it does not handle infinity",
     delete_when="every supported release has such a guard",
-    affects=lambda config: runs_v4(config) and config.speculative_config is not None,
+    affects=drafts_for_v4,
     needed_with=MODEL,
 )
 
 
-def _orderable(logits: Any) -> Any:
-    """Minus infinity is a grammar's mask, and stays."""
+def _comparable(logits: torch.Tensor) -> torch.Tensor:
+    """Replaces NaN and +inf. It keeps -inf, with which a grammar masks tokens."""
     return logits.nan_to_num(nan=0.0, posinf=_LARGEST_LOGIT, neginf=float("-inf"))
 
 
 @patch.wraps(f"{RUNNER}._sample", pinned=False, optional=True)
-def guard_v1(sample: Callable[..., Any], runner: Any, logits: Any, drafts: Any) -> Any:
+def guard_the_v1_runner(
+    sample: Callable[..., object], runner: V1ModelRunner, logits: torch.Tensor, drafts: object
+) -> object:
     is_verifying = drafts is not None and runs_v4(runner.vllm_config)
-    return sample(runner, _orderable(logits) if is_verifying else logits, drafts)
+    return sample(runner, _comparable(logits) if is_verifying else logits, drafts)
 
 
-@patch.wraps(f"{_V2_VERIFIER}.__init__", pinned=False, optional=True)
+@patch.wraps(f"{V2_REJECTION_SAMPLER}.__init__", pinned=False, optional=True)
 def note_the_model(
-    init: Callable[..., None], verifier: Any, sampler: Any, speculation: Any, *args: Any, **kw: Any
+    init: Callable[..., None],
+    verifier: object,
+    sampler: object,
+    config: VerifierConfig,
+    *args: object,
+    **kwargs: object,
 ) -> None:
-    init(verifier, sampler, speculation, *args, **kw)
-    verifier.dsv4_guards = names_v4(speculation.target_model_config.architectures)
+    init(verifier, sampler, config, *args, **kwargs)
+    vars(verifier)["dsv4_serves_v4"] = names_v4(config.target_model_config.architectures)
 
 
-@patch.wraps(f"{_V2_VERIFIER}.__call__", pinned=False, optional=True)
-def guard_v2(verify: Callable[..., Any], verifier: Any, logits: Any, *args: Any, **kw: Any) -> Any:
-    return verify(verifier, _orderable(logits) if verifier.dsv4_guards else logits, *args, **kw)
+@patch.wraps(f"{V2_REJECTION_SAMPLER}.__call__", pinned=False, optional=True)
+def guard_the_v2_runner(
+    verify: Callable[..., object],
+    verifier: object,
+    logits: torch.Tensor,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    if vars(verifier)["dsv4_serves_v4"]:
+        logits = _comparable(logits)
+    return verify(verifier, logits, *args, **kwargs)

@@ -1,30 +1,37 @@
-"""Stands in for the draft model during one proposal, and knows which step each call is."""
+"""Wraps the draft model for one proposal, and sets the attention metadata before each call."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from vllm.forward_context import get_forward_context
 
-from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS, RING_ROWS
+from dsv4_patch.models.deepseek_v4.rc3.draft_steps import positions_and_slots, ring_block_table
+from dsv4_patch.patches.spec_decode.rc3._upstream import CommonAttentionMetadata, MtpProposer
 
 
 class SteppingModel:
-    def __init__(self, proposer: Any, proposal: dict[str, Any]) -> None:
+    """Counts the calls of the draft model. Each call is one step, and gives one draft token."""
+
+    def __init__(
+        self,
+        proposer: MtpProposer,
+        first_step: CommonAttentionMetadata,
+        target_positions: torch.Tensor,
+        last_token_indices: torch.Tensor | None,
+    ) -> None:
         self._proposer = proposer
         self._model = proposer.model
-        self._first_step = proposal["common_attn_metadata"]
-        last = proposal["last_token_indices"]
-        if last is None:
-            last = self._first_step.query_start_loc[1:] - 1
-        # Only the device knows how many drafts were accepted, so all that follows stays there.
-        self._last_accepted = proposal["target_positions"][last]
+        self._first_step = first_step
+        if last_token_indices is None:
+            last_token_indices = first_step.query_start_loc[1:] - 1
+        # Only the device knows how many draft tokens were accepted, so positions stay on it.
+        self._last_accepted = target_positions[last_token_indices]
         self._step = 0
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._model, name)
 
-    def __call__(self, **inputs: Any) -> Any:
+    def __call__(self, **inputs: object) -> torch.Tensor:
         if self._step:
             metadata = self._proposer.runner.swa_metadata_builder.build(0, self._later_step())
             layers = self._proposer.attn_layer_names
@@ -32,26 +39,23 @@ class SteppingModel:
         self._step += 1
         return self._model(**inputs)
 
-    def _later_step(self) -> Any:
+    def _later_step(self) -> CommonAttentionMetadata:
+        """Describes a step after the first, in which each request has one token."""
         proposer, first, requests = self._proposer, self._first_step, len(self._last_accepted)
         limit = proposer.runner.model_config.max_model_len
-        is_inside = self._last_accepted + self._step < limit
-        positions = (self._last_accepted + self._step).clamp(max=limit - 1)
         rings = first.state_ids[:requests]
-        slots = (rings * RING_ROWS + positions % RING_ROWS).masked_fill(~is_inside, -1)
-        blocks = torch.arange(first.state_block_table.shape[1], device=rings.device)
-        return replace(
-            first,
-            num_reqs=requests,
-            num_actual_tokens=requests,
-            max_query_len=1,
-            query_start_loc=proposer.arange[: requests + 1],
-            query_start_loc_cpu=proposer.arange_cpu[: requests + 1],
-            seq_lens=(positions + 1).int(),
-            # The builder takes only their maximum, for which an upper bound will do.
-            seq_lens_cpu=(first.seq_lens_cpu[:requests] + self._step).clamp(max=limit),
-            positions=torch.nn.functional.pad(positions, (0, first.num_input_tokens - requests)),
-            swa_slot_mapping=slots.int(),
-            # A window is shorter than the ring, so every block can map to its place in it.
-            state_block_table=(rings[:, None] * RING_BLOCKS + blocks % RING_BLOCKS).int(),
-        )
+        positions, slots = positions_and_slots(self._last_accepted + self._step, rings, limit)
+        changes = {
+            "num_reqs": requests,
+            "num_actual_tokens": requests,
+            "max_query_len": 1,
+            "query_start_loc": proposer.arange[: requests + 1],
+            "query_start_loc_cpu": proposer.arange_cpu[: requests + 1],
+            "seq_lens": (positions + 1).int(),
+            # The builder uses only the maximum of these, so upper bounds are enough.
+            "seq_lens_cpu": (first.seq_lens_cpu[:requests] + self._step).clamp(max=limit),
+            "positions": torch.nn.functional.pad(positions, (0, first.num_input_tokens - requests)),
+            "swa_slot_mapping": slots,
+            "state_block_table": ring_block_table(rings, first.state_block_table.shape[1]),
+        }
+        return replace(first, **changes)

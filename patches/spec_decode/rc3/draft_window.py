@@ -1,17 +1,22 @@
-"""For a second or later draft, 0.13.0rc3 adds 1 to the first step's attention metadata. The window
-slot runs off the ring, the length still counts rejected tokens, the block table goes stale, and
-the output is rotated back by another token's angle. Here each such step gets metadata of its own.
+"""Builds new attention metadata for each of MTP's draft steps after the first.
+
+0.13.0rc3 only adds 1 to the first step's metadata. Four things then go wrong: the window's slot
+runs past the end of the request's ring buffer, the length still counts rejected tokens, the block
+table goes stale, and the inverse RoPE on the output uses another token's position.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._seams import ATTENTION, RUNNER
 from dsv4_patch.patches.rc3._declaration import PROPOSER, rc3_patch
+from dsv4_patch.patches.spec_decode.rc3._upstream import MtpProposer
 
 patch = rc3_patch(
     "draft-window",
-    symptom="with 2 or more drafts, the drafter reads the wrong window and writes past its ring.",
+    symptom="with 2 or more speculative tokens, the drafter reads the wrong window and writes "
+    "past its ring buffer.",
     upstream="0.20.2rc1 replaces the proposer",
 )
 patch.assumes(
@@ -22,14 +27,18 @@ patch.assumes(
 
 
 @patch.wraps(f"{PROPOSER}._propose")
-def step_with_fresh_metadata(propose: Callable[..., Any], proposer: Any, **given: Any) -> Any:
+def step_with_new_metadata(
+    propose: Callable[..., object], proposer: MtpProposer, **kwargs: Any
+) -> object:
     if not proposer.use_compress or proposer.num_speculative_tokens == 1:
-        return propose(proposer, **given)
+        return propose(proposer, **kwargs)
     from dsv4_patch.patches.spec_decode.rc3._draft_steps import SteppingModel
 
-    model = proposer.model
-    proposer.model = SteppingModel(proposer, given)
-    try:
-        return propose(proposer, **given)
-    finally:
-        proposer.model = model
+    model = SteppingModel(
+        proposer,
+        kwargs["common_attn_metadata"],
+        kwargs["target_positions"],
+        kwargs["last_token_indices"],
+    )
+    with swapped(proposer, "model", model):
+        return propose(proposer, **kwargs)
