@@ -1,9 +1,13 @@
-"""DSpark in plain torch. transformers lends only the parts that an ordinary block has too."""
+"""A reference for the DSpark drafter, in plain torch.
+
+transformers has no DSpark, but it provides the parts that an ordinary decoder layer has too,
+including RoPE. Nothing here may use the twin's ops: a mistake in one would be on both sides of the
+comparison, and cancel out.
+"""
 
 import torch
 import torch.nn.functional as F
-
-from dsv4_twin.ops.elementwise import rotated
+from transformers.models.deepseek_v4.modeling_deepseek_v4 import apply_rotary_pos_emb
 
 
 class DSpark:
@@ -13,7 +17,9 @@ class DSpark:
         self._last = f"mtp.{len(stages.model.layers) - 1}"
 
     def context(self, layer_outputs):
-        """One vector a position, from the target's streams after each of its chosen layers."""
+        """Returns one vector per position, from the target's streams after the layers that
+        `dspark_target_layer_ids` names.
+        """
         means = [
             layer_outputs[each].mean(dim=1) for each in self._config["dspark_target_layer_ids"]
         ]
@@ -21,7 +27,7 @@ class DSpark:
         return self._norm("mtp.0.main_norm", projected)
 
     def logits(self, context, sampled, width):
-        """Rows for the `width` tokens after `sampled`, which follows the context."""
+        """Returns the logits of `width` draft tokens. `sampled` is the token after the context."""
         tokens = [sampled, *[self._config["dspark_noise_token_id"]] * (width - 1)]
         model = self._stages.model
         streams = self._tensors["embed.weight"][tokens][None, :, None]
@@ -40,7 +46,7 @@ class DSpark:
         return self._linear(f"{self._last}.markov_head.markov_w2", embedding)
 
     def _attend(self, attn, context, x):
-        """Each slot sees the last window of the context, and the whole block."""
+        """Each draft token attends to the context's last window and to the whole draft block."""
         config = self._config
         first = max(0, len(context) - config["sliding_window"])
         positions = torch.arange(first, len(context) + len(x))
@@ -62,10 +68,9 @@ class DSpark:
         )
 
     def _rope(self, x, positions):
-        width = self._config["qk_rope_head_dim"]
-        frequencies = 1 / self._config["rope_theta"] ** (torch.arange(0, width, 2) / width)
-        angles = (positions[:, None, None] * frequencies).repeat_interleave(2, dim=2)
-        return torch.cat((x[..., :-width], rotated(x[..., -width:], angles.cos(), angles.sin())), 2)
+        """Applies the RoPE of the window-only layers to `x`, of shape (tokens, heads, channels)."""
+        cos, sin = self._stages.model.rotary_emb(x, positions[None], layer_type="main")
+        return apply_rotary_pos_emb(x, cos[0], sin[0])
 
     def _linear(self, name, x):
         return x @ self._tensors[f"{name}.weight"].T

@@ -1,7 +1,7 @@
-"""Rehearsed answers to the questions of `dsv4-patch smoke`, in the model's raw format.
+"""Prepared answers to the questions of `dsv4-patch smoke`, in the model's raw output format.
 
-Like the model, they go by the prompt alone: they think only after the thinking cue, call only
-tools that are listed, and carry on from a prefilled call.
+An answer depends only on the prompt, as a real model's does. It has reasoning only if the prompt
+ends in `<think>`, it calls only tools that the prompt lists, and it continues a prefilled call.
 """
 
 import json
@@ -11,11 +11,12 @@ BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
 FALLBACK = "This server recites scripted replies: no model is running."
 THOUGHT = "The script has an answer to this."
 _RECITE = "Recite "
-# No token of a script spans this character, which is not spoken.
+# In a script, this character forces a token boundary. It does not appear in the output.
 TOKEN_BREAK = "\ue000"
 
 
 def invoke(name, **arguments):
+    """Returns the DSML text of one tool call."""
     parameters = "".join(
         f'<｜DSML｜parameter name="{key}" string="{str(isinstance(value, str)).lower()}">'
         f"{value if isinstance(value, str) else json.dumps(value)}</｜DSML｜parameter>\n"
@@ -25,11 +26,12 @@ def invoke(name, **arguments):
 
 
 def block(*invokes):
+    """Returns the DSML block that holds these tool calls."""
     return BLOCK_OPENING + "".join(invokes) + "</｜DSML｜tool_calls>"
 
 
 def plain(text):
-    """In a script, has the markers in `text` spelt in ordinary tokens."""
+    """Splits the markers in `text`, so that a script spells them with ordinary tokens."""
     return re.sub(
         "(｜DS)(ML｜)|(</?thi)(nk>)", lambda m: TOKEN_BREAK.join(filter(None, m.groups())), text
     )
@@ -40,19 +42,19 @@ def script_ids(script, encode):
 
 
 def recite(script):
-    """A question whose answer is `script`, for the APIs that pass no `vllm_xargs`."""
+    """Returns a question whose answer is `script`. Use it where an API has no `vllm_xargs`."""
     return _RECITE + script.encode().hex()
 
 
 def answer(prompt):
-    history, _, begun = prompt.rpartition("<｜Assistant｜>")
+    history, _, prefilled = prompt.rpartition("<｜Assistant｜>")
     question = history.rpartition("<｜User｜>")[2]
     if question.startswith(_RECITE):
         return bytes.fromhex(question.removeprefix(_RECITE)).decode()
-    if BLOCK_OPENING in begun:
+    if BLOCK_OPENING in prefilled:
         call = block(invoke("get_weather", city="Oslo"))
-        return call.removeprefix(begun.removeprefix("</think>"))
-    thought = f"{THOUGHT}</think>" if begun == "<think>" else ""
+        return call.removeprefix(prefilled.removeprefix("</think>"))
+    thought = f"{THOUGHT}</think>" if prefilled == "<think>" else ""
     return thought + _reply(question, has_tools="### Available Tool Schemas" in history)
 
 

@@ -1,4 +1,8 @@
-"""Takes a folder and an engine's flags. Each line of input names a method, and gives arguments."""
+"""Runs an `Engine` for a test in another process.
+
+The arguments are a model folder and the engine's flags. Each line of input is a JSON list of a
+method's name and its arguments. Each line of output is that call's result.
+"""
 
 import json
 import os
@@ -7,7 +11,7 @@ from pathlib import Path
 
 from dsv4_twin.sampling.tokenizer import write_tokenizer
 
-# vllm logs to the standard output.
+# vllm logs to standard output, so send that to standard error and keep the real one for results.
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 

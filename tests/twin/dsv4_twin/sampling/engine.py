@@ -1,4 +1,4 @@
-"""An engine in this process, stepped by hand so that it is certain which requests share a batch."""
+"""Runs an engine in this process, step by step, so that a test decides what shares a batch."""
 
 from collections import defaultdict
 from importlib import import_module
@@ -12,17 +12,17 @@ from vllm.v1.engine.llm_engine import LLMEngine
 from vllm.v1.request import RequestStatus
 
 _WORKER = ("--worker-cls", "dsv4_twin.sampling.worker.TableWorker")
-# Its server fetches the drafts after a step, and its in-process client does not.
+# vllm 0.13's server fetches the draft tokens after each step, but its in-process client does not.
 _SKIPS_POST_STEP = version("vllm").startswith("0.13.")
 _MOST_STEPS = 2000
-# What a server answers with a 400.
+# The errors that a server answers with a 400.
 _REFUSALS = ("ValueError", "VLLMValidationError")
 
 
 class Engine:
     def __init__(self, flags):
         if getattr(envs, "VLLM_USE_V2_MODEL_RUNNER", False):
-            # The interpreter stands in for it.
+            # The V2 runner needs Triton. The twin's interpreter runs its kernels.
             import_module("vllm.config.vllm").HAS_TRITON = True
         parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
         arguments = EngineArgs.from_cli_args(parser.parse_args([*flags, *_WORKER]))
@@ -41,11 +41,11 @@ class Engine:
         self._engine.collective_rpc(method, args=arguments)
 
     def cut_drafts_to(self, drafts):
-        """As a token budget would. It saves starting an engine for each number."""
+        """Limits each request's draft tokens, so that one engine can test every number of them."""
         self._most_drafts = drafts
 
     def preempt_at(self, position):
-        """Each request that is sent next is once refused a block there."""
+        """Preempts each later request once at this position, by refusing it a block."""
         manager, refused = self._scheduler.kv_cache_manager, set()
         allocate = type(manager).allocate_slots
 
@@ -59,13 +59,13 @@ class Engine:
         manager.allocate_slots = allocate_slots
 
     def draft_counts(self):
-        """Since the last call."""
+        """Returns the counts of draft tokens since the last call."""
         counts = {"drafted": self._drafted, "accepted": self._accepted, "longest": self._longest}
         self._drafted = self._accepted = self._longest = 0
         return counts
 
     def generate(self, requests):
-        """The first is already decoding when the others join it."""
+        """Runs the requests to their end. The first is already decoding when the others join."""
         replies, outputs = {}, []
         for prompt, options in requests:
             name = next(self._names)
@@ -91,7 +91,7 @@ class Engine:
             if self._most_drafts:
                 for request in self._scheduler.running:
                     request.spec_token_ids = request.spec_token_ids[: self._most_drafts]
-            outputs += map(_plain, self._engine.step())
+            outputs += map(_as_json, self._engine.step())
             if _SKIPS_POST_STEP:
                 self._core.post_step(True)
         return outputs
@@ -119,7 +119,7 @@ def _params(options):
     return SamplingParams(**{name: makers[name](value) for name, value in options.items()})
 
 
-def _plain(output):
+def _as_json(output):
     chosen = getattr(output, "prompt_token_id_logprobs", None)
     return {
         "name": output.request_id,

@@ -1,12 +1,17 @@
-"""A tokenizer of single bytes, in which a printable character's id is its code."""
+"""Writes a byte-level tokenizer in which a printable character's id is its code point."""
 
 import json
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 _MARKERS = (
-    *("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "<think>", "</think>"),
-    *("<｜User｜>", "<｜Assistant｜>", "｜DSML｜"),
+    "<｜begin▁of▁sentence｜>",
+    "<｜end▁of▁sentence｜>",
+    "<think>",
+    "</think>",
+    "<｜User｜>",
+    "<｜Assistant｜>",
+    "｜DSML｜",
 )
 
 

@@ -14,24 +14,24 @@ class TableWorker(NPUWorker):
         super().load_model(*args, **kwargs)
         tables = json.loads(Path(self.model_config.model, "tables.json").read_bytes())
         runner, width = self.model_runner, self.model_config.get_hidden_size()
-        _look_up(runner.model, tables["target"], lambda _: width)
+        _replace_with_table(runner.model, tables["target"], lambda _: width)
         tokens, streams = self.scheduler_config.max_num_batched_tokens, runner.model.config.hc_mult
         for_the_drafter = torch.zeros(tokens, streams * width, dtype=torch.bfloat16)
         runner.model.get_mtp_target_hidden_states = lambda: for_the_drafter
         if drafter := getattr(runner, "drafter", None) or getattr(runner, "speculator", None):
-            _look_up(
+            _replace_with_table(
                 drafter.model, tables["drafter"], lambda given: given["hidden_states"].shape[1]
             )
 
     def use_triton(self):
-        """The V1 runner's samplers then launch the kernels that they launch on an NPU."""
+        """Makes the V1 runner's samplers launch the same Triton kernels as on an NPU."""
         for name in ("sampler", "rejection_sampler"):
             import_module(f"vllm_ascend.sample.{name}").HAS_TRITON = True
         import_module("vllm_ascend.ops.triton.reject_sample").get_element = tl.get_element
         import_module("vllm_ascend.ops.triton.triton_utils")._NUM_VECTORCORE = 1
 
     def seed_noise(self, seed):
-        """The V2 runner draws a seed from numpy for each request that has none."""
+        """Seeds torch and numpy. The V2 runner draws a seed from numpy if a request has none."""
         torch.manual_seed(seed)
         import_module("numpy").random.seed(seed)
 
@@ -41,11 +41,11 @@ class TableWorker(NPUWorker):
         current_overlay().undo(patch)
 
 
-def _look_up(model, rows, width_for):
+def _replace_with_table(model, rows, width_for):
     table = torch.tensor(rows)
 
     def forward(input_ids, **given):
-        """The hidden state is the token's id, which bf16 holds exactly."""
+        """Returns each token's id as its hidden state. bf16 holds these small ids exactly."""
         return input_ids.bfloat16().unsqueeze(1).repeat(1, width_for(given))
 
     model.forward = forward
