@@ -88,8 +88,12 @@ class Worker(Protocol):
 
 
 def is_v1_runner(runner: ModelRunner) -> TypeGuard[V1ModelRunner]:
-    """Whether this is the V1 runner. The V2 runner builds a batch for each step, and keeps none."""
-    return hasattr(runner, "input_batch")
+    """Whether this is the V1 runner.
+
+    Both classes are called `NPUModelRunner`, and both can have an `input_batch`. Only V1 has this
+    method, on every release.
+    """
+    return hasattr(runner, "_update_states")
 
 
 def draft_model(runner: ModelRunner) -> torch.nn.Module | None:
