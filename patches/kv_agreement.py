@@ -13,7 +13,7 @@ from dsv4_patch.cache.kv_exchange import PATCH_NAME, obstacles, tag_of, unseal
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.start_up import Refusal
-from dsv4_patch.patches._kv_guard import KvGuard
+from dsv4_patch.patches._kv_guard import declare_kv_guard
 from dsv4_patch.patches._seams import (
     CREATE_ENGINE_CONFIG,
     ENGINE_CORE,
@@ -52,6 +52,7 @@ patch.uses(
     "KVConnectorBase_V1.get_num_new_matched_tokens",
     "request",
 )
+_attach_guard = declare_kv_guard(patch)
 
 
 @patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
@@ -67,7 +68,7 @@ def check_the_connectors(create: Callable[..., Any], *args: Any, **kwargs: Any) 
 @after_the_engine_starts(patch)
 def guard_the_engine(core: Any) -> None:
     if _exchanges_kv(core.vllm_config):
-        KvGuard(tag_of(current_overlay(), core.vllm_config)).attach(core)
+        _attach_guard(core, tag_of(current_overlay(), core.vllm_config))
 
 
 @patch.wraps(_RC3_PULL, pinned=False, optional=True)

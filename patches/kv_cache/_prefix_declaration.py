@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dsv4_patch.cache.copies import copies_for
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.start_up import Refusal
-from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, RUNNER, after_the_engine_starts
+from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG
 from dsv4_patch.patches._servers import runs_v4
 
 GROUP = "prefix-cache"
@@ -17,10 +16,8 @@ def wants_prefix_hits(config: Any) -> bool:
     return runs_v4(config) and bool(config.cache_config.enable_prefix_caching)
 
 
-def declare_prefix_cache(
-    patch: Patch, attach: Callable[[Any], object], unproved: Callable[[Any], Iterator[str]]
-) -> None:
-    """`attach` is given the scheduler. `unproved` names what else this release must refuse."""
+def declare_prefix_cache(patch: Patch, unproved: Callable[[Any], Iterator[str]]) -> None:
+    """`unproved` names what else this release must refuse."""
     patch.assumes(f"{_CORE}.kv_cache_manager:KVCacheManager", f"{_CORE}.block_pool:BlockPool")
 
     @patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
@@ -32,20 +29,6 @@ def declare_prefix_cache(
                 f"or take {GROUP} out of VLLM_ASCEND_DSV4_ENABLE"
             )
         return config
-
-    @after_the_engine_starts(patch)
-    def take_over(core: Any) -> None:
-        if wants_prefix_hits(core.vllm_config):
-            attach(core.scheduler)
-
-    @patch.wraps(f"{RUNNER}._update_states", optional=True)
-    def copy_first(update: Callable[..., Any], runner: Any, step: Any) -> Any:
-        """Every worker class has this runner, which calls this even for a step with no tokens."""
-        if copies := copies_for(step):
-            from dsv4_patch.patches.kv_cache._device_copies import make_copies
-
-            make_copies(runner, copies)
-        return update(runner, step)
 
 
 def _unproved(config: Any) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._seams import MODEL
+from dsv4_patch.patches.kv_cache._paged_prefixes import hook_paged_prefix_cache
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
     GROUP,
     declare_prefix_cache,
@@ -42,12 +43,6 @@ patch.assumes(
 patch.uses(f"{_BALANCE}:_balance_scheduling_enabled", "vllm_config")
 
 
-def _attach(scheduler: Any) -> object:
-    from dsv4_patch.patches.kv_cache._paged_prefixes import PagedPrefixCache
-
-    return PagedPrefixCache(scheduler)
-
-
 def _unproved(config: Any) -> Iterator[str]:
     """Some of these would drop the copies without a word."""
     from vllm_ascend.patch.platform.patch_balance_schedule import _balance_scheduling_enabled
@@ -66,4 +61,5 @@ def _unproved(config: Any) -> Iterator[str]:
         yield "another card than an A2 or A3"
 
 
-declare_prefix_cache(patch, _attach, _unproved)
+declare_prefix_cache(patch, _unproved)
+hook_paged_prefix_cache(patch, wants_prefix_hits)

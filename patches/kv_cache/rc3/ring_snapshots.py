@@ -7,7 +7,12 @@ from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, declare_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_declaration import (
+    GROUP,
+    declare_prefix_cache,
+    wants_prefix_hits,
+)
+from dsv4_patch.patches.kv_cache.rc3._ring_prefixes import hook_ring_prefix_cache
 from dsv4_patch.patches.rc3._declaration import COORDINATOR, SCHEDULER
 
 patch = Patch(
@@ -32,12 +37,6 @@ patch.assumes(
 )
 
 
-def _attach(scheduler: Any) -> object:
-    from dsv4_patch.patches.kv_cache.rc3._ring_prefixes import RingPrefixCache
-
-    return RingPrefixCache(scheduler)
-
-
 def _unproved(config: Any) -> Iterator[str]:
     """With either, a prefill attends to nothing that was computed before it."""
     if not config.scheduler_config.enable_chunked_prefill:
@@ -46,7 +45,8 @@ def _unproved(config: Any) -> Iterator[str]:
         yield "enable_kv_tnd"
 
 
-declare_prefix_cache(patch, _attach, _unproved)
+declare_prefix_cache(patch, _unproved)
+hook_ring_prefix_cache(patch, wants_prefix_hits)
 
 
 @patch.wraps("vllm_ascend.platform:NPUPlatform.check_and_update_config", pinned=False)

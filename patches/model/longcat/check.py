@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from dsv4_patch.models.longcat import FLASH, LITE
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.declaration import Seam
 from dsv4_patch.overlay.matching import State
@@ -10,12 +11,8 @@ from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._checkpoint import chosen_drafter, config_on_disk
 from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG
-from dsv4_patch.patches.model.longcat._declaration import (
-    ASCENDS_ATTENTION,
-    FLASH,
-    LITE,
-    runs_longcat,
-)
+from dsv4_patch.patches.model.longcat import runs_longcat
+from dsv4_patch.patches.model.longcat._declaration import ASCENDS_ATTENTION
 
 _ATTENTION = Seam.parse(ASCENDS_ATTENTION)
 
