@@ -1,36 +1,69 @@
-"""Tags the KV that one engine core gives out, and keeps it from loading any with another tag."""
+"""Tags the KV that an engine core gives out, and keeps the core from loading KV with another tag.
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import Any
+A *handoff* is the `kv_transfer_params` that a prefill node returns for a decode node.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.start_up import logger
+from dsv4_patch.patches._adapters.connectors import carries_first_token
+from dsv4_patch.patches._adapters.scheduler import (
+    EngineCore,
+    EngineCoreRequest,
+    ModelRunnerOutput,
+    Request,
+    Scheduler,
+    SchedulerOutput,
+    StepOutputs,
+    UpdateFromOutput,
+)
+from dsv4_patch.patches.kv_cache._notices import drop_stale_loads
+
+Result = TypeVar("Result")
 
 
-def declare_kv_guard(patch: Patch) -> Callable[[Any, str], None]:
-    """Returns a function that guards an engine core, given the core and its tag."""
-    return lambda core, tag: KvGuard(tag).attach(core)
+def declare_kv_guard(patch: Patch) -> Callable[[EngineCore, str], None]:
+    """Declares the guard's edits. Returns a function that guards an engine core with a tag.
+
+    The edits are to instances, since vllm-ascend and the user choose their classes.
+    """
+    preprocess = patch.edits_instances("EngineCore", "preprocess_add_request")
+    # vllm has this from 0.35.0 on.
+    hash_config = patch.edits_instances("EngineCore", "prefix_hash_config", optional=True)
+    add_request = patch.edits_instances("Scheduler", "add_request")
+    update = patch.edits_instances("Scheduler", "update_from_output")
+    look_up = patch.edits_instances("KVConnector", "get_num_new_matched_tokens")
+
+    def attach(core: EngineCore, tag: str) -> None:
+        guard = KvGuard(core.scheduler, tag)
+        preprocess.wrap(core, guard.salt_and_unseal)
+        add_request.wrap(core.scheduler, guard.hide_unusable_handoff)
+        look_up.wrap(core.scheduler.connector, guard.hide_unusable_handoff)
+        update.wrap(core.scheduler, guard.seal_handoffs)
+        if tag:
+            # Given that config, the Rust frontend would hash prompts without the tag's salt.
+            hash_config.replace(core, None)
+
+    return attach
 
 
 class KvGuard:
-    def __init__(self, tag: str) -> None:
+    """The wrappers for one engine core. Each is given the method that it wraps."""
+
+    def __init__(self, scheduler: Scheduler, tag: str) -> None:
+        self._scheduler = scheduler
         self._tag = tag
 
-    def attach(self, core: Any) -> None:
-        """Wraps methods of the instances, whose classes vllm-ascend and the user choose."""
-        self._scheduler = scheduler = core.scheduler
-        _around(core, "preprocess_add_request", self._admit)
-        _around(scheduler, "add_request", self._as_a_local_request)
-        _around(scheduler.connector, "get_num_new_matched_tokens", self._as_a_local_request)
-        _around(scheduler, "update_from_output", self._seal_handoffs)
-        if self._tag and hasattr(core, "prefix_hash_config"):
-            # With it, the Rust frontend would hash prompts itself, under the client's salt alone.
-            core.prefix_hash_config = None
-
-    def _admit(self, preprocess: Callable[[Any], Any], request: Any) -> Any:
+    def salt_and_unseal(
+        self,
+        preprocess: Callable[[EngineCoreRequest], tuple[Request, int]],
+        request: EngineCoreRequest,
+    ) -> tuple[Request, int]:
+        """Adds the tag to a new request's cache salt, and unseals its handoff."""
         if self._tag:
             request.cache_salt = salted(request.cache_salt, self._tag)
         admitted, wave = preprocess(request)
@@ -40,26 +73,29 @@ class KvGuard:
                 _warn_once(theirs, self._tag)
         return admitted, wave
 
-    def _as_a_local_request(self, method: Callable[..., Any], request: Any, *args: Any) -> Any:
-        """The connector finds nothing to load, and then sees the handoff as blocks are allocated.
+    def hide_unusable_handoff(
+        self, method: Callable[..., Result], request: Request, *args: Any
+    ) -> Result:
+        """Hides the request's handoff for one call, if this engine must compute the prompt itself.
 
-        That is what it sees after a full local hit, and so it has the prefill node free its blocks.
+        The connector then finds nothing to load, but sees the handoff when blocks are allocated.
+        A full local hit looks the same to it, so it tells the prefill node to free its blocks.
         """
-        with self._foreign_handoff_hidden(request):
-            return method(request, *args)
-
-    @contextmanager
-    def _foreign_handoff_hidden(self, request: Any) -> Iterator[None]:
         params = request.kv_transfer_params
-        if foreign_tag(params, self._tag) is not None or _needs_its_own_first_token(request):
+        if foreign_tag(params, self._tag) is not None or _must_sample_first_token(request):
             request.kv_transfer_params = None
         try:
-            yield
+            return method(request, *args)
         finally:
             request.kv_transfer_params = params
 
-    def _seal_handoffs(self, update: Callable[..., Any], step: Any, result: Any) -> Any:
-        self._drop_notices_of_no_load(result.kv_connector_output)
+    def seal_handoffs(
+        self, update: UpdateFromOutput, step: SchedulerOutput, result: ModelRunnerOutput
+    ) -> StepOutputs:
+        """Puts the tag on each handoff that a step returns."""
+        if notices := result.kv_connector_output:
+            # Some connectors report the release of a hidden handoff's blocks as a finished load.
+            drop_stale_loads(self._scheduler, notices)
         by_client = update(step, result)
         for outputs in by_client.values():
             for output in outputs.outputs:
@@ -67,35 +103,23 @@ class KvGuard:
                     output.kv_transfer_params = seal(output.kv_transfer_params, self._tag)
         return by_client
 
-    def _drop_notices_of_no_load(self, news: Any) -> None:
-        """Some connectors report a release as a finished load, on which the scheduler asserts."""
-        if news and news.finished_recving:
-            news.finished_recving = set(filter(self._may_be_loading, news.finished_recving))
 
-    def _may_be_loading(self, request_id: str) -> bool:
-        request = self._scheduler.requests.get(request_id)
-        if request is None:
-            return False
-        # One that is aborted in mid-load keeps its blocks until the load ends.
-        return bool(request.status.name == "WAITING_FOR_REMOTE_KVS" or request.is_finished())
+def _must_sample_first_token(request: Request) -> bool:
+    """Whether the handoff has a first token that the request cannot use.
 
-
-def _needs_its_own_first_token(request: Any) -> bool:
-    """0.13.0rc3's handoff has that token, without logprobs and unseen by this node's grammar."""
-    has_token = "new_token_id" in (request.kv_transfer_params or {})
+    Such a token comes without logprobs, and this node's grammar has not seen it.
+    """
+    if not carries_first_token(request.kv_transfer_params):
+        return False
     options = request.sampling_params
-    return has_token and bool(options.logprobs is not None or options.structured_outputs)
-
-
-def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    setattr(owner, name, partial(wrapper, getattr(owner, name)))
+    return bool(options.logprobs is not None or options.structured_outputs)
 
 
 @lru_cache(maxsize=16)
 def _warn_once(theirs: str, ours: str) -> None:
     logger.warning(
-        "dsv4-patch: a prefill node's KV was computed with %.300r, and this engine's is with %r. "
-        "Its prompts are computed again here. Give both the same overlay and settings.",
+        "dsv4-patch: a prefill node computed its KV with %.300r, but this engine uses %r. "
+        "This engine computes those prompts again. Give both the same overlay and settings.",
         theirs or "no patch",
         ours or "no patch",
     )

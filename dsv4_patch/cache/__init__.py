@@ -1,1 +1,1 @@
-"""The arithmetic of V4's caches, free of torch and vllm."""
+"""The logic of V4's KV cache and prefix cache. Nothing here imports torch or vllm."""

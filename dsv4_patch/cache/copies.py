@@ -1,26 +1,30 @@
-"""What the scheduler asks a worker to copy, in this order, before a step's forward pass."""
+"""The copies in device memory that the prefix cache needs before a step's forward pass.
 
-from typing import Any, NamedTuple
+The scheduler attaches them to vllm's SchedulerOutput, and each worker makes them in order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_ATTRIBUTE = "dsv4_copies"
 
 
-class BlockCopy(NamedTuple):
+class Copy:
+    """The base class of every kind of copy."""
+
+
+@dataclass(frozen=True)
+class BlockCopy(Copy):
+    """Copies one block to another, in every layer of a KV cache group."""
+
     group: int
     source: int
     destination: int
 
 
-class RingCopy(NamedTuple):
-    """Between a request's ring on 0.13.0rc3 and the fine blocks that hold a snapshot."""
-
-    slot: int
-    boundary: int
-    blocks: tuple[int, ...]
-    is_restore: bool
+def attach_copies(step: object, copies: Sequence[Copy]) -> None:
+    setattr(step, _ATTRIBUTE, copies)
 
 
-Copy = BlockCopy | RingCopy
-
-
-def copies_for(step: Any) -> list[Copy]:
-    """They travel as an attribute of vllm's SchedulerOutput."""
-    return getattr(step, "dsv4_copies", [])
+def copies_for(step: object) -> Sequence[Copy]:
+    return getattr(step, _ATTRIBUTE, ())

@@ -1,8 +1,4 @@
-"""A pool's free blocks, what its blocks hold, and which to give up first.
-
-It stands in for vllm's free-block queue, so vllm still counts references and free blocks itself.
-Unlike vllm's own index, it lets one block answer to many keys, and one key name several blocks.
-"""
+"""The free blocks of one pool, what they hold, and the order in which they are reused."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,92 +8,123 @@ from typing import Protocol
 
 
 class Block(Protocol):
+    """The fields of vllm's KVCacheBlock that the prefix cache uses."""
+
     block_id: int
     ref_cnt: int
 
 
-class Worth(IntEnum):
-    BLANK = 0
-    # It is kept only in memory that nothing else wants.
+class Priority(IntEnum):
+    """How much it is worth to keep what a block holds."""
+
+    # The block holds nothing that can be looked up.
+    EMPTY = 0
+    # A snapshot that no request is expected to need.
     SPARE = 1
-    # The latest state of a running request, until it has a later one.
-    PASSING = 2
-    # After a conversation's last milestone.
+    # The latest snapshot of a running request. It becomes SPARE when there is a later one.
+    LATEST = 2
+    # The part of a conversation after its last periodic snapshot.
     TAIL = 3
+    # The rest of a conversation.
     BODY = 4
 
 
-# Under plain LRU, chats that take turns and do not all fit evict one another whole. A tail that
-# ages faster goes before another chat's body, and a dead chat's body still goes in the end.
-_AGEING = {Worth.SPARE: inf, Worth.PASSING: 8, Worth.TAIL: 8, Worth.BODY: 1}
+_AGEING_RATES = {Priority.SPARE: inf, Priority.LATEST: 8, Priority.TAIL: 8, Priority.BODY: 1}
 
-# Looking up an enum's member is slow, and these loops run for every block.
-_BLANK = Worth.BLANK
+# Looking up an enum's member is slow, and the loops below run for every block.
+_EMPTY = Priority.EMPTY
 
 
-class Shelf:
+class EvictionQueue:
+    """Holds a pool's free blocks, maps keys to cached blocks, and decides which block to reuse.
+
+    This class replaces vllm's FreeKVCacheBlockQueue and its map from hashes to blocks. vllm still
+    counts references and allocates. There are two reasons to replace them:
+
+    - vllm gives each block one hash. Here a block has a key for each 128 tokens that it holds, and
+      a snapshot is one key for several blocks.
+    - vllm evicts the least recently used block. If conversations take turns and do not all fit,
+      that always evicts the conversation whose turn is next, and no request gets a hit.
+
+    Free blocks are reused in this order:
+
+    1. EMPTY blocks.
+    2. SPARE blocks, oldest first.
+    3. The block with the greatest weighted age. Its age is the number of blocks handed out since
+       it was freed or refreshed. LATEST and TAIL blocks age 8 times as fast as BODY blocks.
+
+    So conversations first lose their tails, which are cheap to compute again, and an abandoned
+    conversation still loses its body in the end. Within one priority, blocks leave in the order
+    in which they came; `PrefixIndex.order_for_eviction` puts a request's last block first.
+
+    Evicting a block drops all its keys. Any other block that had only those keys becomes EMPTY.
+    """
+
     def __init__(self, free_blocks: Iterable[Block]) -> None:
-        self._entries: dict[Hashable, tuple[Block, ...]] = {}
-        # These are by block id, and have no entry for a blank block.
+        self._blocks_by_key: dict[Hashable, tuple[Block, ...]] = {}
+        # These two are by block id. An empty block is in neither.
         self._keys: dict[int, set[Hashable]] = {}
-        self._worth: dict[int, Worth] = {}
-        # For each worth, its free blocks, oldest first, each with the time that it came back.
-        self._queues: list[OrderedDict[int, tuple[Block, int]]] = [OrderedDict() for _ in Worth]
+        self._priorities: dict[int, Priority] = {}
+        # For each priority: its free blocks, oldest first, each with the time when it was queued.
+        self._queues: list[OrderedDict[int, tuple[Block, int]]] = [OrderedDict() for _ in Priority]
         # Time is counted in blocks handed out.
         self._now = 0
         self.num_free_blocks = 0
         self.append_n(list(free_blocks))
 
     def get(self, key: Hashable) -> tuple[Block, ...] | None:
-        return self._entries.get(key)
+        return self._blocks_by_key.get(key)
 
-    def worth(self, block: Block) -> Worth:
-        return self._worth.get(block.block_id, _BLANK)
+    def priority(self, block: Block) -> Priority:
+        return self._priorities.get(block.block_id, _EMPTY)
 
     @property
-    def blank_blocks(self) -> int:
-        return len(self._queues[Worth.BLANK])
+    def num_empty_blocks(self) -> int:
+        return len(self._queues[_EMPTY])
 
-    def put(self, keys: Sequence[Hashable], blocks: tuple[Block, ...], worth: Worth) -> None:
-        """Whatever had one of the keys loses it."""
+    def put(self, keys: Sequence[Hashable], blocks: tuple[Block, ...], priority: Priority) -> None:
+        """Maps each key to the blocks. Other blocks that had one of these keys lose it."""
         for key in keys:
-            if key in self._entries:
+            if key in self._blocks_by_key:
                 self.drop(key)
-            self._entries[key] = blocks
+            self._blocks_by_key[key] = blocks
         for block in blocks:
             if block.block_id in self._keys:
                 self._keys[block.block_id].update(keys)
             else:
                 self._keys[block.block_id] = set(keys)
-        self.refresh(blocks, worth)
+        self.refresh(blocks, priority)
 
     def drop(self, key: Hashable) -> None:
-        for block in self._entries.pop(key):
+        """Forgets a key. A block with no key left becomes empty."""
+        for block in self._blocks_by_key.pop(key):
             keys = self._keys[block.block_id]
             keys.remove(key)
             if not keys:
                 del self._keys[block.block_id]
-                self._move(block, _BLANK)
+                self._move(block, _EMPTY)
 
-    def refresh(self, blocks: Iterable[Block], worth: Worth) -> None:
-        """They become the last to go, and are worth at least this from now on."""
+    def refresh(self, blocks: Iterable[Block], priority: Priority) -> None:
+        """Raises the blocks to at least this priority, and resets the age of the free ones."""
         for block in blocks:
-            before = self._worth.get(block.block_id, _BLANK)
+            before = self._priorities.get(block.block_id, _EMPTY)
             if not block.ref_cnt:
-                self._move(block, max(before, worth))
-            elif before < worth:
-                self._worth[block.block_id] = worth
+                self._move(block, max(before, priority))
+            elif before < priority:
+                self._priorities[block.block_id] = priority
 
-    def pass_over(self, blocks: Iterable[Block]) -> None:
+    def demote_latest(self, blocks: Iterable[Block]) -> None:
+        """Lowers those of the blocks that are LATEST to SPARE."""
         for block in blocks:
-            if self.worth(block) is Worth.PASSING:
-                self._move(block, Worth.SPARE)
+            if self.priority(block) is Priority.LATEST:
+                self._move(block, Priority.SPARE)
 
     def clear(self) -> None:
-        for key in list(self._entries):
+        for key in list(self._blocks_by_key):
             self.drop(key)
 
     def pin(self, block: Block) -> None:
+        """Takes a reference to a block, so that it is not reused until `unpin`."""
         if not block.ref_cnt:
             self.remove(block)
         block.ref_cnt += 1
@@ -107,42 +134,44 @@ class Shelf:
         if not block.ref_cnt:
             self.append_n([block])
 
-    def _move(self, block: Block, worth: Worth) -> None:
-        name = block.block_id
-        if self._queues[self._worth.pop(name, 0)].pop(name, None):
-            self._queues[worth][name] = (block, self._now)
-        if worth:
-            self._worth[name] = worth
+    def _move(self, block: Block, priority: Priority) -> None:
+        """Sets a block's priority. A free block also goes to the end of that priority's queue."""
+        block_id = block.block_id
+        if self._queues[self._priorities.pop(block_id, 0)].pop(block_id, None):
+            self._queues[priority][block_id] = (block, self._now)
+        if priority:
+            self._priorities[block_id] = priority
 
-    def _oldest(self) -> Block:
+    def _next_to_evict(self) -> Block:
         greatest = 0.0
-        for worth, pace in _AGEING.items():
-            if queue := self._queues[worth]:
+        for priority, rate in _AGEING_RATES.items():
+            if queue := self._queues[priority]:
                 block, since = next(iter(queue.values()))
-                if (age := (1 + self._now - since) * pace) > greatest:
+                if (age := (1 + self._now - since) * rate) > greatest:
                     oldest, greatest = block, age
         return oldest
 
-    # The rest is the interface of vllm's queue.
+    # vllm's block pool calls the rest, which are FreeKVCacheBlockQueue's methods.
 
     def popleft_n(self, count: int) -> list[Block]:
-        blank = self._queues[_BLANK]
-        while len(blank) < count:
-            for key in list(self._keys[self._oldest().block_id]):
+        empty = self._queues[_EMPTY]
+        while len(empty) < count:
+            for key in list(self._keys[self._next_to_evict().block_id]):
                 self.drop(key)
         self._now += count
         self.num_free_blocks -= count
-        return [blank.popitem(last=False)[1][0] for _ in range(count)]
+        return [empty.popitem(last=False)[1][0] for _ in range(count)]
 
     def append_n(self, blocks: Sequence[Block]) -> None:
         for block in blocks:
-            self._queues[self._worth.get(block.block_id, 0)][block.block_id] = (block, self._now)
+            queue = self._queues[self._priorities.get(block.block_id, 0)]
+            queue[block.block_id] = (block, self._now)
         self.num_free_blocks += len(blocks)
 
     prepend_n = append_n
 
     def remove(self, block: Block) -> None:
-        del self._queues[self.worth(block)][block.block_id]
+        del self._queues[self.priority(block)][block.block_id]
         self.num_free_blocks -= 1
 
     reset_cached_head = clear

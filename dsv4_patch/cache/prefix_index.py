@@ -1,189 +1,234 @@
-"""Which prefixes can be resumed, and which are worth keeping.
+"""Finds the longest cached prefix of a request, and decides which snapshots to keep.
 
-A request can resume at any multiple of 128 tokens, given the compressed entries before it and a
-*snapshot* of the window and compressor state there. Entries are only ever appended, so a block
-serves every boundary that it has reached. A snapshot serves one, and costs as much as 1,500 tokens.
+A *boundary* is a multiple of 128 tokens. A request can resume at a boundary if two things are
+cached:
+
+- The C4 and C128 entries before it. Entries are only ever appended, so one block serves every
+  boundary that it has reached.
+- A *snapshot* of the sliding window and the compressor state at the boundary. A snapshot serves
+  only that boundary, and takes as much memory as the entries of 1,500 tokens.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dsv4_patch.cache.eviction_queue import Block, Shelf, Worth
+from dsv4_patch.cache.eviction_queue import Block, EvictionQueue, Priority
+from dsv4_patch.cache.layout import C128_RATIO
 
-STEP = 128
-_SNAPSHOT = -1
+# The distance between boundaries. At a boundary, no compressor is in the middle of an entry.
+ALIGNMENT = C128_RATIO
 
-Tables = Sequence[Sequence[Block]]
-# Given a boundary, and whether it is worth any device work. None if the state there is gone.
-Capture = Callable[[int, bool], tuple[Block, ...] | None]
+# A key is a kind and a hash. The kind of a block of entries is the position of its group.
+_C4, _SNAPSHOT = 0, -1
+
+# A request's block table in the C4 group, and in the C128 group.
+BlockTables = Sequence[Sequence[Block]]
+# `take_snapshot(boundary, is_important)` returns the blocks that hold the state at a boundary, or
+# None if that state is gone. It may also return None to save device work, unless `is_important`.
+TakeSnapshot = Callable[[int, bool], tuple[Block, ...] | None]
 
 
-class Entries(NamedTuple):
-    """The KV group of one compression ratio."""
+class CompressedGroup(NamedTuple):
+    """The KV cache group of the C4 entries, or of the C128 entries."""
 
-    tokens_a_block: int
-    shelf: Shelf
+    tokens_per_block: int
+    queue: EvictionQueue
 
 
 class Hit(NamedTuple):
     length: int
-    # For each group of entries. The last may be partly filled, and must then be copied.
-    tables: Tables
+    # The last block of a table may be partly filled. The request then needs its own copy of it.
+    tables: BlockTables
     snapshot: tuple[Block, ...]
-    # How far some earlier request had the same tokens.
-    shared: int
+    # The length that the request shares with cached entries, even where there is no snapshot.
+    shared_length: int
 
 
 MISS = Hit(0, (), (), 0)
 
 
 @dataclass
-class Journey:
-    """A request, from its admission until it ends or is preempted."""
+class RequestState:
+    """What the index knows about a request, from its admission until it ends or is preempted."""
 
-    # vllm's chained hashes, which cover the salt. It appends to them as the reply grows.
+    # vllm's chained block hashes, which include the cache salt. The list grows with the reply.
     hashes: Sequence[bytes]
-    # Where another request is likely to resume.
-    landmarks: set[int]
+    # The boundaries at which another request is likely to resume.
+    resume_points: set[int]
+    # Other requests can hit this one's tokens up to this boundary.
     published: int
-    # For each group, the boundary up to which this request's own blocks bear their keys.
-    labelled: list[int]
-    milestones: int
-    passing: tuple[Block, ...] = ()
+    # For each group, the boundary up to which this request's own blocks have their keys.
+    keyed: list[int]
+    # The number of the last period that has its periodic snapshot.
+    last_period: int
+    latest_snapshot: tuple[Block, ...] = ()
 
 
 class PrefixIndex:
-    def __init__(self, fine: Entries, coarse: Entries, tokens_a_hash: int) -> None:
-        self.groups = (fine, coarse)
-        self._snapshots = fine.shelf
-        self._tokens_a_hash = tokens_a_hash
-        # A snapshot in each such stretch is what remains of a chat whose tail was evicted.
-        self._tokens_a_milestone = coarse.tokens_a_block
+    """Keeps the keys of cached blocks and snapshots. It allocates nothing and copies nothing.
 
-    def look_up(self, hashes: Sequence[bytes], most: int) -> Hit:
-        most = self._last_boundary(hashes, most)
-        tables = [self._whole_blocks(kind, hashes, most) for kind in range(len(self.groups))]
+    For each request, the caller uses `look_up`, `begin`, `publish` as it grows, `finish`, and
+    `order_for_eviction` after freeing its blocks.
+    """
+
+    def __init__(self, c4: CompressedGroup, c128: CompressedGroup, tokens_per_hash: int) -> None:
+        self.groups = (c4, c128)
+        self.snapshot_queue = c4.queue
+        self._tokens_per_hash = tokens_per_hash
+        # Each period has one long-lived snapshot, where a chat resumes after its tail is evicted.
+        self._tokens_per_period = c128.tokens_per_block
+
+    def look_up(self, hashes: Sequence[bytes], max_length: int) -> Hit:
+        """Returns the longest prefix of at most `max_length` tokens that can be resumed."""
+        max_length = self._last_boundary(hashes, max_length)
+        kinds = range(len(self.groups))
+        tables = [self._full_blocks(kind, hashes, max_length) for kind in kinds]
+        # A hit may go on into one partly filled block.
         ends = (
-            (len(table) + 1) * group.tokens_a_block - STEP
+            (len(table) + 1) * group.tokens_per_block - ALIGNMENT
             for table, group in zip(tables, self.groups, strict=True)
         )
-        boundaries = range(min(most, *ends), 0, -STEP)
-        shared = next((each for each in boundaries if self._block(0, hashes, each)), 0)
-        for length in range(shared, 0, -STEP):
+        boundaries = range(min(max_length, *ends), 0, -ALIGNMENT)
+        shared = next((each for each in boundaries if self._block(_C4, hashes, each)), 0)
+        for length in range(shared, 0, -ALIGNMENT):
             if not (snapshot := self.snapshot(hashes, length)):
                 continue
-            found = [self._block(kind, hashes, length) for kind in range(len(self.groups))]
-            if all(found):
-                hit = [
-                    [*table[: (length - 1) // group.tokens_a_block], *(last or ())]
-                    for table, group, last in zip(tables, self.groups, found, strict=True)
+            last_blocks = [self._block(kind, hashes, length) for kind in kinds]
+            if all(last_blocks):
+                hit_tables = [
+                    [*table[: (length - 1) // group.tokens_per_block], *(last or ())]
+                    for table, group, last in zip(tables, self.groups, last_blocks, strict=True)
                 ]
-                return Hit(length, hit, snapshot, shared)
-        return MISS._replace(shared=shared)
+                return Hit(length, hit_tables, snapshot, shared)
+        return MISS._replace(shared_length=shared)
 
     def snapshot(self, hashes: Sequence[bytes], boundary: int) -> tuple[Block, ...] | None:
-        return self._snapshots.get(self._key(_SNAPSHOT, hashes, boundary))
+        return self.snapshot_queue.get(self._key(_SNAPSHOT, hashes, boundary))
 
     def forget(self, hashes: Sequence[bytes], hit: Hit) -> None:
-        self._snapshots.drop(self._key(_SNAPSHOT, hashes, hit.length))
+        """Drops a hit's snapshot, so that the next look-up finds a shorter hit or none."""
+        self.snapshot_queue.drop(self._key(_SNAPSHOT, hashes, hit.length))
 
     def clear(self) -> None:
         for group in self.groups:
-            group.shelf.clear()
+            group.queue.clear()
 
-    def begin(self, hashes: Sequence[bytes], hit: Hit, *prompt_lengths: int) -> Journey:
-        """A retry resumes before a prompt's last token, and a third chat where two have parted."""
-        self._snapshots.refresh(hit.snapshot, Worth.TAIL)
-        landmarks = {hit.shared, *((length - 1) // STEP * STEP for length in prompt_lengths)}
-        labelled = [hit.length - hit.length % group.tokens_a_block for group in self.groups]
-        milestones = hit.length // self._tokens_a_milestone
-        return Journey(hashes, landmarks - {0}, hit.length, labelled, milestones)
+    def begin(self, hashes: Sequence[bytes], hit: Hit, *prompt_lengths: int) -> RequestState:
+        """Starts to track an admitted request, and chooses its resume points.
 
-    def advance(self, journey: Journey, tables: Tables, final: int, capture: Capture) -> None:
-        """Every row before position `final` is verified, and written by a step already sent."""
-        end = self._last_boundary(journey.hashes, final)
-        if end <= journey.published:
+        A retry would resume at the last boundary before the prompt's last token. And where this
+        request stops matching a cached one, a third request is likely to stop matching too.
+        """
+        self.snapshot_queue.refresh(hit.snapshot, Priority.TAIL)
+        retries = {(length - 1) // ALIGNMENT * ALIGNMENT for length in prompt_lengths}
+        return RequestState(
+            hashes,
+            resume_points={hit.shared_length, *retries} - {0},
+            published=hit.length,
+            keyed=[hit.length - hit.length % group.tokens_per_block for group in self.groups],
+            last_period=hit.length // self._tokens_per_period,
+        )
+
+    def publish(
+        self, request: RequestState, tables: BlockTables, length: int, take_snapshot: TakeSnapshot
+    ) -> None:
+        """Lets other requests hit this one's first `length` tokens, and takes snapshots in them.
+
+        Those tokens must be verified, and the steps that compute them must be scheduled already.
+        """
+        end = self._last_boundary(request.hashes, length)
+        if end <= request.published:
             return
         for kind, table in enumerate(tables):
-            self._label(kind, journey.hashes, table, journey.labelled[kind], end)
-            journey.labelled[kind] = end
-        for boundary in range(journey.published + STEP, end + STEP, STEP):
-            if boundary // self._tokens_a_milestone > journey.milestones:
-                if self._keep(journey, boundary, Worth.BODY, capture):
-                    journey.milestones = boundary // self._tokens_a_milestone
-            elif boundary in journey.landmarks:
-                self._keep(journey, boundary, Worth.TAIL, capture)
+            self._add_keys(kind, request.hashes, table, request.keyed[kind], end)
+            request.keyed[kind] = end
+        for boundary in range(request.published + ALIGNMENT, end + ALIGNMENT, ALIGNMENT):
+            if (period := boundary // self._tokens_per_period) > request.last_period:
+                if self._keep_snapshot(request, boundary, Priority.BODY, take_snapshot):
+                    request.last_period = period
+            elif boundary in request.resume_points:
+                self._keep_snapshot(request, boundary, Priority.TAIL, take_snapshot)
             elif boundary < end:
-                # With no blank block left, it would be the very next to go.
-                if self._snapshots.blank_blocks:
-                    self._keep(journey, boundary, Worth.SPARE, capture)
-            elif newest := self._keep(journey, boundary, Worth.PASSING, capture):
-                self._snapshots.pass_over(journey.passing)
-                journey.passing = newest
-        journey.published = end
+                # With no empty block left, a spare snapshot would be evicted at once.
+                if self.snapshot_queue.num_empty_blocks:
+                    self._keep_snapshot(request, boundary, Priority.SPARE, take_snapshot)
+            elif latest := self._keep_snapshot(request, boundary, Priority.LATEST, take_snapshot):
+                self.snapshot_queue.demote_latest(request.latest_snapshot)
+                request.latest_snapshot = latest
+        request.published = end
 
-    def finish(self, journey: Journey, tables: Tables, capture: Capture) -> None:
-        """While the request still holds its blocks. The next turn will resume at its end."""
-        if journey.published and self._keep(journey, journey.published, Worth.TAIL, capture):
-            journey.landmarks.add(journey.published)
-            self._snapshots.pass_over(journey.passing)
-        # A request that computed the same tokens may have taken the keys, and lost them since.
+    def finish(
+        self, request: RequestState, tables: BlockTables, take_snapshot: TakeSnapshot
+    ) -> None:
+        """Keeps a snapshot at the request's end, where the next turn will resume.
+
+        The request must still hold its blocks.
+        """
+        published = request.published
+        if published and self._keep_snapshot(request, published, Priority.TAIL, take_snapshot):
+            request.resume_points.add(published)
+            self.snapshot_queue.demote_latest(request.latest_snapshot)
+        # A request with the same tokens may have taken the keys, and been evicted since.
         for kind, (table, group) in enumerate(zip(tables, self.groups, strict=True)):
-            for start in range(0, journey.published, group.tokens_a_block):
-                end = min(start + group.tokens_a_block, journey.published)
-                if not self._block(kind, journey.hashes, end):
-                    self._label(kind, journey.hashes, table, start, end)
+            for start in range(0, published, group.tokens_per_block):
+                end = min(start + group.tokens_per_block, published)
+                if not self._block(kind, request.hashes, end):
+                    self._add_keys(kind, request.hashes, table, start, end)
 
-    def shelve(self, journey: Journey) -> None:
-        """Once its blocks are free. They are to go from its end back, each with its snapshot."""
-        worth = Worth.TAIL
-        for boundary in range(journey.published, 0, -STEP):
-            if snapshot := self.snapshot(journey.hashes, boundary):
-                if self._snapshots.worth(snapshot[0]) is Worth.BODY:
-                    worth = Worth.BODY
-                    self._snapshots.refresh(snapshot, worth)
-                elif boundary in journey.landmarks:
-                    self._snapshots.refresh(snapshot, Worth.TAIL)
-            for kind, (span, shelf) in enumerate(self.groups):
-                if (start := boundary - STEP) % span == 0:
-                    end = min(start + span, journey.published)
-                    shelf.refresh(self._block(kind, journey.hashes, end) or (), worth)
+    def order_for_eviction(self, request: RequestState) -> None:
+        """Orders a finished request's freed blocks and snapshots for eviction, last block first."""
+        snapshots, priority = self.snapshot_queue, Priority.TAIL
+        for boundary in range(request.published, 0, -ALIGNMENT):
+            if snapshot := self.snapshot(request.hashes, boundary):
+                if snapshots.priority(snapshot[0]) is Priority.BODY:
+                    priority = Priority.BODY
+                    snapshots.refresh(snapshot, priority)
+                elif boundary in request.resume_points:
+                    snapshots.refresh(snapshot, Priority.TAIL)
+            for kind, (tokens_per_block, queue) in enumerate(self.groups):
+                if (start := boundary - ALIGNMENT) % tokens_per_block == 0:
+                    end = min(start + tokens_per_block, request.published)
+                    queue.refresh(self._block(kind, request.hashes, end) or (), priority)
 
-    def _keep(
-        self, journey: Journey, boundary: int, worth: Worth, capture: Capture
+    def _keep_snapshot(
+        self, request: RequestState, boundary: int, priority: Priority, take: TakeSnapshot
     ) -> tuple[Block, ...] | None:
-        key = self._key(_SNAPSHOT, journey.hashes, boundary)
-        if blocks := self._snapshots.get(key):
-            self._snapshots.refresh(blocks, worth)
-        elif blocks := capture(boundary, worth >= Worth.TAIL):
-            self._snapshots.put((key,), blocks, worth)
+        """Refreshes the snapshot at a boundary, or takes it. Returns None if there is none."""
+        key = self._key(_SNAPSHOT, request.hashes, boundary)
+        if blocks := self.snapshot_queue.get(key):
+            self.snapshot_queue.refresh(blocks, priority)
+        elif blocks := take(boundary, priority >= Priority.TAIL):
+            self.snapshot_queue.put((key,), blocks, priority)
         return blocks
 
-    def _label(
+    def _add_keys(
         self, kind: int, hashes: Sequence[bytes], table: Sequence[Block], start: int, end: int
     ) -> None:
-        span, shelf = self.groups[kind]
-        size = self._tokens_a_hash
+        """Gives the table's blocks a key for each boundary after `start`, up to `end`."""
+        span, queue = self.groups[kind]
+        size = self._tokens_per_hash
         while start < end:
             stop = min(end, start - start % span + span)
-            ends = hashes[(start + STEP) // size - 1 : stop // size : STEP // size]
-            shelf.put([(kind, each) for each in ends], (table[start // span],), Worth.TAIL)
+            ends = hashes[(start + ALIGNMENT) // size - 1 : stop // size : ALIGNMENT // size]
+            queue.put([(kind, each) for each in ends], (table[start // span],), Priority.TAIL)
             start = stop
 
-    def _whole_blocks(self, kind: int, hashes: Sequence[bytes], most: int) -> list[Block]:
-        span, blocks = self.groups[kind].tokens_a_block, list[Block]()
-        for end in range(span, most + 1, span):
+    def _full_blocks(self, kind: int, hashes: Sequence[bytes], max_length: int) -> list[Block]:
+        """Returns the group's cached full blocks, up to the first that is missing."""
+        span, blocks = self.groups[kind].tokens_per_block, list[Block]()
+        for end in range(span, max_length + 1, span):
             if not (found := self._block(kind, hashes, end)):
                 break
             blocks += found
         return blocks
 
     def _block(self, kind: int, hashes: Sequence[bytes], end: int) -> tuple[Block, ...] | None:
-        return self.groups[kind].shelf.get(self._key(kind, hashes, end))
+        """Returns the one block that holds the group's entries just before `end`, if any does."""
+        return self.groups[kind].queue.get(self._key(kind, hashes, end))
 
     def _key(self, kind: int, hashes: Sequence[bytes], boundary: int) -> tuple[int, bytes]:
-        return kind, hashes[boundary // self._tokens_a_hash - 1]
+        return kind, hashes[boundary // self._tokens_per_hash - 1]
 
     def _last_boundary(self, hashes: Sequence[bytes], position: int) -> int:
-        return min(position, len(hashes) * self._tokens_a_hash) // STEP * STEP
+        return min(position, len(hashes) * self._tokens_per_hash) // ALIGNMENT * ALIGNMENT

@@ -5,9 +5,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.kv_cache import BlockIds
+from dsv4_patch.patches._seams import HYBRID_CONNECTOR
 
 if TYPE_CHECKING:
     from dsv4_patch.patches._adapters.scheduler import Request
+
+# The method that pulls one request's KV from a prefill node. The second place is 0.13.0rc3's.
+MOONCAKE_PULL = (
+    f"{HYBRID_CONNECTOR}:KVCacheRecvingThread._transfer_kv_cache_all_groups | vllm_ascend"
+    ".distributed.mooncake_state_connector:KVCacheRecvingThread._transfer_kv_cache_groups"
+)
 
 # JSON that the proxy passes from a prefill node to a decode node. Each connector has its own keys.
 KVTransferParams = dict[str, Any]
@@ -77,4 +84,4 @@ def carries_first_token(params: KVTransferParams | None) -> bool:
 
     Only vllm-ascend 0.13.0rc3 does. Later, the decode node samples that token.
     """
-    return params is not None and "new_token_id" in params
+    return "new_token_id" in (params or ())

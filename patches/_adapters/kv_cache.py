@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from dsv4_patch.patches._adapters.runner import CpuGpuBuffer, ModelRunner
     from dsv4_patch.patches._adapters.scheduler import Request
 
 # The coordinator of V4's groups from vllm-ascend 0.20.2rc1 on.
@@ -46,6 +47,11 @@ class KVCacheBlock(Protocol):
     block_id: int
     ref_cnt: int
     is_null: bool
+
+
+# What `find_longest_cache_hit` returns: the blocks of each group, and one length for all groups or
+# one for each. See `extra_hit_results` for what may follow.
+PrefixHit = tuple[Sequence[list[KVCacheBlock]], int | tuple[int, ...]]
 
 
 class BlockPool(Protocol):
@@ -153,3 +159,13 @@ def extra_hit_results(manager: KVCacheManager) -> tuple[int, ...]:
     retains, and 0 asks for nothing.
     """
     return (0,) if hasattr(manager, "take_kv_cache_block_copies") else ()
+
+
+def tables_outside_the_pool(runner: "ModelRunner") -> list["CpuGpuBuffer"]:
+    """Returns the runner's slot mappings and block tables for state that is in no KV cache group.
+
+    Only vllm-ascend 0.13.0rc3 has any: for its window and compressor state. In them, 0 stands for
+    memory that no request has.
+    """
+    names = ("swa_slot_mapping", "swa_block_table", "state_block_table")
+    return [vars(runner)[name] for name in names if name in vars(runner)]

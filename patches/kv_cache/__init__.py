@@ -1,1 +1,1 @@
-"""Patches that let the engine store a model's state."""
+"""Patches to the KV cache, the scheduler that allocates it, and the connectors that move it."""

@@ -1,7 +1,8 @@
 """Carries failed KV loads from a worker's threads to the scheduler.
 
-They travel in vllm's set of invalid block ids. A request's id goes there too, since its blocks may
-be another's by the time that the scheduler hears, and 0.13.0rc3's two pools share their numbers.
+The failures travel in vllm's set of invalid block ids. We put the request's id into that set too.
+Block ids alone are not enough: the blocks may belong to another request by the time that the
+scheduler hears, and a release with several pools uses the same block ids in each.
 """
 
 from queue import SimpleQueue

@@ -1,25 +1,62 @@
-"""Declares where the prefix cache enters the engine core and the workers."""
+"""Declares everything that the prefix cache changes in an engine core and in its workers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from dsv4_patch.cache.copies import copies_for
+from dsv4_patch.cache.copies import Copy, copies_for
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.scheduler import EngineCore, SchedulerOutput
 from dsv4_patch.patches._seams import RUNNER, after_the_engine_starts
+
+Runner = TypeVar("Runner")
+
+
+class PrefixCacheEdits:
+    """The attributes that a prefix cache replaces on the live objects of its engine."""
+
+    def __init__(self, patch: Patch) -> None:
+        edit = patch.edits_instances
+        self.schedule = edit("Scheduler", "schedule")
+        self.allocate_slots = edit("KVCacheManager", "allocate_slots")
+        self.free = edit("KVCacheManager", "free")
+        self.reset_prefix_cache = edit("KVCacheManager", "reset_prefix_cache")
+        # vllm has this from 0.26.0 on, for its prefill statistics.
+        self.estimate_cached_tokens = edit(
+            "KVCacheManager", "estimate_cached_tokens", optional=True
+        )
+        self.find_longest_cache_hit = edit("KVCacheCoordinator", "find_longest_cache_hit")
+        self.cache_blocks = edit("KVCacheCoordinator", "cache_blocks")
+        self.free_block_queue = edit("BlockPool", "free_block_queue")
 
 
 def hook_prefix_cache(
-    patch: Patch, is_wanted: Callable[[Any], bool], attach: Callable[[Any], object]
+    patch: Patch,
+    is_wanted: Callable[[VllmConfig], bool],
+    attach: Callable[[Any, PrefixCacheEdits], object],
+    make_copy: Callable[[Runner, Copy], None],
 ) -> None:
+    """Has the patch install a prefix cache in each engine that `is_wanted`.
+
+    `attach` is given the engine's scheduler, whose class depends on the release. `make_copy` runs
+    in the workers, for each copy that the cache has attached to a step.
+    """
+    edits = PrefixCacheEdits(patch)
+
     @after_the_engine_starts(patch)
-    def take_over(core: Any) -> None:
+    def attach_to_the_engine(core: EngineCore) -> None:
         if is_wanted(core.vllm_config):
-            attach(core.scheduler)
+            attach(core.scheduler, edits)
 
+    # Every worker class uses this runner, which calls this method even in a step with no tokens.
     @patch.wraps(f"{RUNNER}._update_states", optional=True)
-    def copy_first(update: Callable[..., Any], runner: Any, step: Any) -> Any:
+    def copy_before_the_step(
+        update: Callable[[Runner, SchedulerOutput], object], runner: Runner, step: SchedulerOutput
+    ) -> object:
         if copies := copies_for(step):
-            from dsv4_patch.patches.kv_cache._device_copies import make_copies
+            import torch
 
-            make_copies(runner, copies)
+            with torch.inference_mode():
+                for copy in copies:
+                    make_copy(runner, copy)
         return update(runner, step)

@@ -1,15 +1,18 @@
-"""Lets the steps in flight end before a prefix-cache reset preempts the running requests.
+"""Lets the steps in flight end before a prefix cache reset preempts the running requests.
 
-vllm preempts them at once, and then tries to throw away what those steps bring. It miscounts: a
-token is lost, a rejection is charged to the resumed request, or an assertion stops the engine.
-Releases that count rightly still throw away the prompt's logprobs, which the V1 runner sends once.
+vllm preempts the requests at once, and then tries to discard the output of those steps. It counts
+wrongly: a token is lost, a rejection is charged to the resumed request, or an assertion stops the
+engine. Releases that count correctly still lose the prompt's logprobs, which the V1 runner sends
+only once.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.instances import swapped
+from dsv4_patch.patches._adapters.scheduler import EngineCore, StepOutputs, forget_steps_in_flight
 from dsv4_patch.patches._seams import ENGINE_CORE, MODEL, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
 
@@ -24,40 +27,44 @@ patch = Patch(
 )
 patch.uses(f"{ENGINE_CORE}.reset_prefix_cache", "reset_running_requests")
 patch.uses(f"{ENGINE_CORE}.step_with_batch_queue")
+_RESET = patch.edits_instances("Scheduler", "reset_prefix_cache")
+_STEP = patch.edits_instances("EngineCore", "step_fn")
+
+# A step's outputs, and whether it ran the model.
+_StepResult = tuple[StepOutputs | None, bool]
 
 
 @after_the_engine_starts(patch)
-def reset_between_steps(core: Any) -> None:
+def reset_between_steps(core: EngineCore) -> None:
     if not runs_v4(core.vllm_config):
         return
-    scheduler, step, reset = core.scheduler, core.step_fn, core.scheduler.reset_prefix_cache
-    # Only the engine's caller can deliver outputs, so these are the results of its next steps.
-    undelivered: deque[Any] = deque()
+    # A reset cannot deliver outputs to the API server, so the next calls of `step_fn` return them.
+    undelivered: deque[StepOutputs] = deque()
 
-    def reset_prefix_cache(reset_running_requests: bool = False, *args: Any, **kwargs: Any) -> Any:
+    def wait_then_reset(
+        reset: Callable[..., bool], reset_running_requests: bool = False, *args: Any, **kwargs: Any
+    ) -> bool:
         if not reset_running_requests:
             return reset(False, *args, **kwargs)
         undelivered.extend(_end_steps_in_flight(core))
-        running = list(scheduler.running)
+        running = list(core.scheduler.running)
         try:
             return reset(True, *args, **kwargs)
         finally:
             for request in running:
-                # Before 0.22, vllm drops each one's next token, whether or not one is in flight.
-                request.discard_latest_async_tokens = False
-                # 0.13.0 would verify these after the prompt has been computed again.
-                request.spec_token_ids = []
+                forget_steps_in_flight(request)
 
-    scheduler.reset_prefix_cache = reset_prefix_cache
-    core.step_fn = lambda: (undelivered.popleft(), False) if undelivered else step()
+    def deliver_or_step(step: Callable[[], _StepResult]) -> _StepResult:
+        return (undelivered.popleft(), False) if undelivered else step()
+
+    _RESET.wrap(core.scheduler, wait_then_reset)
+    _STEP.wrap(core, deliver_or_step)
 
 
-def _end_steps_in_flight(core: Any) -> Iterator[Any]:
-    """Yields their outputs. An engine whose scheduler has no requests starts no new step."""
-    core.scheduler.has_requests = lambda: False
-    try:
+def _end_steps_in_flight(core: EngineCore) -> Iterator[StepOutputs]:
+    """Waits for each step in flight, and yields its outputs."""
+    # An engine whose scheduler has no requests starts no new step.
+    with swapped(core.scheduler, "has_requests", lambda: False):
         while core.batch_queue:
             if outputs := core.step_with_batch_queue()[0]:
                 yield outputs
-    finally:
-        del core.scheduler.has_requests

@@ -1,14 +1,18 @@
 """Ignores a connector's notice that a request's KV has been sent, if the request is gone.
 
-Two connectors, or a timeout and then the peer, may each report one request. The scheduler frees it
-on the first notice, and on the second the engine dies at `assert req_id in self.requests`.
+One request can be reported twice: by two connectors, or by a timeout and then by the peer. The
+scheduler frees it on the first notice. On the second, the engine dies at
+`assert req_id in self.requests`.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.connectors import KVConnectorOutput
+from dsv4_patch.patches._adapters.scheduler import EngineCore
 from dsv4_patch.patches._seams import MODEL, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import transfers_v4_kv
+from dsv4_patch.patches.kv_cache._notices import drop_stale_sends
 
 patch = Patch(
     "late-notices",
@@ -20,17 +24,14 @@ patch = Patch(
     needed_with=MODEL,
 )
 patch.uses(f"{SCHEDULER}._update_from_kv_xfer_finished", "kv_connector_output")
+_READ_NOTICES = patch.edits_instances("Scheduler", "_update_from_kv_xfer_finished")
 
 
 @after_the_engine_starts(patch)
-def filter_notices(core: Any) -> None:
-    if not transfers_v4_kv(core.vllm_config):
-        return
-    scheduler, update = core.scheduler, core.scheduler._update_from_kv_xfer_finished
+def filter_notices(core: EngineCore) -> None:
+    def read_the_expected(read: Callable[..., None], notices: KVConnectorOutput) -> None:
+        drop_stale_sends(core.scheduler, notices)
+        read(notices)
 
-    def update_from_kv_xfer_finished(news: Any) -> None:
-        if sent := news.finished_sending:
-            news.finished_sending = {name for name in sent if name in scheduler.requests}
-        update(news)
-
-    scheduler._update_from_kv_xfer_finished = update_from_kv_xfer_finished
+    if transfers_v4_kv(core.vllm_config):
+        _READ_NOTICES.wrap(core.scheduler, read_the_expected)

@@ -1,13 +1,16 @@
 """Lets a single rank start in the engine's own process.
 
-The engine lowers the config's block size to that of the smallest KV group. A worker in the same
-process shares that config, and asks each layer for its spec again, with a size that none knows.
+The engine lowers the config's block size to that of the smallest KV cache group. A worker in the
+same process shares that config. It asks each layer for its spec again, and the layers do not know
+the lowered size.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.instances import swapped
+from dsv4_patch.patches._adapters.runner import V1ModelRunner
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
@@ -25,12 +28,10 @@ patch = Patch(
 
 
 @patch.wraps(_SPECS, pinned=False)
-def ask_with_the_given_size(specs: Callable[..., Any], runner: Any, *args: Any) -> Any:
-    cache = runner.vllm_config.cache_config
-    lowered = cache.block_size
-    if runs_v4(runner.vllm_config):
-        cache.block_size = runner.block_size
-    try:
+def ask_with_the_given_size(
+    specs: Callable[..., object], runner: V1ModelRunner, *args: Any
+) -> object:
+    if not runs_v4(runner.vllm_config):
         return specs(runner, *args)
-    finally:
-        cache.block_size = lowered
+    with swapped(runner.vllm_config.cache_config, "block_size", runner.block_size):
+        return specs(runner, *args)

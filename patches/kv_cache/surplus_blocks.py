@@ -1,5 +1,7 @@
-"""A hit is as long as its shortest group's. Upstream cuts only the first compressed group to that
-length, so the other keeps shared blocks, which the request then writes to.
+"""Cuts the block table of every compressed group to the length of the prefix hit.
+
+A hit is only as long as the shortest of its groups. Upstream cuts just the first compressed group
+to that length. The other group keeps more shared blocks, and the request then writes to them.
 """
 
 from collections.abc import Callable
@@ -7,8 +9,14 @@ from math import ceil
 from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.kv_cache import (
+    HYBRID_COORDINATOR,
+    HybridCoordinator,
+    PrefixHit,
+    is_compressed,
+    tokens_per_block_on_all_ranks,
+)
 from dsv4_patch.patches._servers import caches_compressed_prefixes
-from dsv4_patch.patches.kv_cache._paged import HYBRID_COORDINATOR, is_compressed, tokens_a_block
 
 patch = Patch(
     "surplus-blocks",
@@ -25,15 +33,17 @@ patch = Patch(
 
 @patch.wraps(f"{HYBRID_COORDINATOR}.find_longest_cache_hit")
 @patch.wraps(f"{HYBRID_COORDINATOR}.find_longest_cache_hit_per_group", optional=True)
-def cut_every_group(find: Callable[..., Any], coordinator: Any, *args: Any, **kwargs: Any) -> Any:
-    blocks, length, *_ = found = find(coordinator, *args, **kwargs)
+def cut_every_group(
+    find: Callable[..., PrefixHit], coordinator: HybridCoordinator, *args: Any, **kwargs: Any
+) -> PrefixHit:
+    found = find(coordinator, *args, **kwargs)
+    blocks, length = found[:2]
     if isinstance(length, tuple):
         # Each group has a length of its own, which its blocks match.
         return found
     for spec, group_ids, _ in coordinator.attention_groups:
         if is_compressed(spec):
-            # With context parallelism, a block stands for one on each rank.
-            span = getattr(coordinator, "_get_effective_block_size", tokens_a_block)(spec)
+            span = tokens_per_block_on_all_ranks(coordinator, spec)
             for group in group_ids:
                 del blocks[group][ceil(length / span) :]
     return found

@@ -1,22 +1,30 @@
-"""In a pipeline, vllm-ascend holds a request back until its sampled token has come round.
+"""Keeps a request in a pipeline from decoding before its last sampled token has arrived.
 
-Any step's output lifts that fence, even an earlier prefill chunk's. With async scheduling the
-request then decodes from a token that it has not got, and each later token is fed one step late.
+vllm-ascend holds the request back with a *fence*, its `next_decode_eligible_step`. But the output
+of any step lifts the fence, even that of an earlier prefill chunk. With async scheduling, the
+request then decodes without its token, and each later token is fed one step late.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.scheduler import (
+    EngineCore,
+    ModelRunnerOutput,
+    Scheduler,
+    SchedulerOutput,
+    StepOutputs,
+    UpdateFromOutput,
+)
 from dsv4_patch.patches._seams import after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.patches.model.longcat._declaration import runs_longcat
+from dsv4_patch.patches.model.longcat import runs_longcat
 
 _PIPELINE = "vllm_ascend.patch.platform.patch_pp_mtp"
 
 
-def _is_our_pipeline(config: Any) -> bool:
+def _is_our_pipeline(config: VllmConfig) -> bool:
     is_pipeline = config.parallel_config.pipeline_parallel_size > 1
     return is_pipeline and (runs_v4(config) or runs_longcat(config))
 
@@ -34,23 +42,24 @@ patch.assumes(
     f"{_PIPELINE}:_patch_scheduler_update_after_schedule",
     f"{_PIPELINE}:_patch_scheduler_update_from_output",
 )
+# The edit is to the instance, since vllm-ascend swaps the scheduler's class more than once.
+_UPDATE = patch.edits_instances("Scheduler", "update_from_output")
 
 
 @after_the_engine_starts(patch)
-def watch_the_scheduler(core: Any) -> None:
-    """The instance, since vllm-ascend swaps the scheduler's class more than once."""
+def watch_the_scheduler(core: EngineCore) -> None:
     if _is_our_pipeline(core.vllm_config):
-        scheduler = core.scheduler
-        scheduler.update_from_output = partial(
-            _keep_the_fence, scheduler.update_from_output, scheduler
-        )
+        _UPDATE.wrap(core.scheduler, partial(_keep_the_fence, core.scheduler))
 
 
-def _keep_the_fence(update: Callable[..., Any], scheduler: Any, step: Any, output: Any) -> Any:
+def _keep_the_fence(
+    scheduler: Scheduler, update: UpdateFromOutput, step: SchedulerOutput, output: ModelRunnerOutput
+) -> StepOutputs:
+    """Restores the fence of each request that had only a prefill chunk in this step."""
     sampled = zip(output.req_ids, output.sampled_token_ids or (), strict=False)
-    chunks = step.num_scheduled_tokens.keys() - {name for name, tokens in sampled if tokens}
+    chunks = step.num_scheduled_tokens.keys() - {each for each, tokens in sampled if tokens}
     requests = filter(None, map(scheduler.requests.get, chunks))
-    # A placeholder stands for a token that a later step is still to bring, and that lifts it.
+    # A placeholder stands for a token that a later step will bring. That step lifts the fence.
     fences = [(r, r.next_decode_eligible_step) for r in requests if r.num_output_placeholders]
     outputs = update(step, output)
     for request, fence in fences:

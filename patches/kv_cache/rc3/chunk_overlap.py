@@ -1,17 +1,26 @@
-"""A chunk's first compressed entry also pools rows from before the chunk. 0.13.0rc3 maps only the
-three blocks that end the chunk, so after 256 tokens those rows are read from block 0.
+"""Lets a long prefill chunk read the compressor's state from before the chunk.
+
+A chunk's first compressed entry also covers tokens before the chunk. 0.13.0rc3's block table maps
+only the chunk's last three blocks. So a chunk of over 256 tokens can read that state from block 0.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS, mappings_for_chunk
 from dsv4_patch.patches._seams import ATTENTION, RUNNER
+from dsv4_patch.patches.kv_cache.rc3._upstream import RingRunner
 from dsv4_patch.patches.rc3._declaration import rc3_patch
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+# The window's slot mapping and block table, and the compressor state's block table.
+_Tables = tuple["ndarray", "ndarray", "ndarray"]
 
 patch = rc3_patch(
     "chunk-overlap",
-    symptom="a long prefill chunk loses the compressor's rows from before it.",
+    symptom="a long prefill chunk loses the compressor's state from before it.",
     upstream="0.20.2rc1 pages the compressor's state",
     changes_kv=True,
 )
@@ -20,8 +29,12 @@ patch.assumes(f"{RUNNER}.initialize_kv_state", f"{ATTENTION}:AscendDSAImpl._forw
 
 @patch.wraps(f"{RUNNER}._compute_swa_meta")
 def map_earlier_rows(
-    compute: Callable[..., Any], runner: Any, state_ids: Any, positions: Any, lengths: Any
-) -> Any:
+    compute: Callable[..., _Tables],
+    runner: RingRunner,
+    state_ids: "ndarray",
+    positions: "ndarray",
+    lengths: "ndarray",
+) -> _Tables:
     slots, window_table, state_table = compute(runner, state_ids, positions, lengths)
     starts = positions[lengths.cumsum() - lengths]
     for request in (lengths > runner.decode_threshold).nonzero()[0]:
@@ -33,8 +46,8 @@ def map_earlier_rows(
     return slots, window_table, state_table
 
 
-def _copy_rows(runner: Any, source: int, destination: int, rows: range) -> None:
-    # The window has a ring of its own, and prefill reads that one without this table.
+def _copy_rows(runner: RingRunner, source: int, destination: int, rows: range) -> None:
+    # The window has a ring of its own, which prefill reads without this block table.
     for _window, *compressor_states in runner.kv_states:
         for state in compressor_states:
             state[destination, rows.start : rows.stop] = state[source, rows.start : rows.stop]

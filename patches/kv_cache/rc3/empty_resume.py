@@ -1,11 +1,12 @@
-"""A request of under 4 tokens has no compressed entry, and so no block.
+"""Sends an empty block table, in place of None, for a resumed request that has no block.
 
-The scheduler sends None for an empty block table, which the runner refuses for a resumed request.
+A request of under 4 tokens has no compressed entry, and so no block. The scheduler sends None for
+it, and the model runner rejects None for a resumed request.
 """
 
 from collections.abc import Callable
-from typing import Any
 
+from dsv4_patch.patches._adapters.scheduler import Scheduler, SchedulerOutput
 from dsv4_patch.patches.rc3._declaration import SCHEDULER, rc3_patch
 
 patch = rc3_patch(
@@ -16,11 +17,13 @@ patch = rc3_patch(
 
 
 @patch.wraps(f"{SCHEDULER}.schedule", pinned=False)
-def send_empty_tables(schedule: Callable[..., Any], scheduler: Any) -> Any:
+def send_empty_tables(
+    schedule: Callable[..., SchedulerOutput], scheduler: Scheduler
+) -> SchedulerOutput:
     step = schedule(scheduler)
     cached = step.scheduled_cached_reqs
-    for name in cached.resumed_req_ids:
-        index = cached.req_ids.index(name)
+    for request_id in cached.resumed_req_ids:
+        index = cached.req_ids.index(request_id)
         if cached.new_block_ids[index] is None:
-            cached.new_block_ids[index] = scheduler.kv_cache_manager.get_block_ids(name)
+            cached.new_block_ids[index] = scheduler.kv_cache_manager.get_block_ids(request_id)
     return step

@@ -1,13 +1,15 @@
 """Has a decode node of 0.13.0rc3 deliver and count the token that the prefill node sampled.
 
-It appends that token to the prompt, and puts it before the first output. The token is not counted
-against max_tokens, and is forgotten if the request ends in its first step.
+The decode node appends that token to the prompt, and puts it before its own first output. But it
+does not count the token against max_tokens, and forgets it if the request ends in its first step.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.patches._adapters.scheduler import Request, StepOutputs
+from dsv4_patch.patches.kv_cache.rc3._upstream import KVStateScheduler
 from dsv4_patch.patches.rc3._declaration import SCHEDULER, rc3_patch
 
 patch = rc3_patch(
@@ -18,7 +20,9 @@ patch = rc3_patch(
 
 
 @patch.wraps(f"{SCHEDULER}.add_request")
-def count_it(add: Callable[..., None], scheduler: Any, request: Any) -> None:
+def count_first_token(
+    add: Callable[..., None], scheduler: KVStateScheduler, request: Request
+) -> None:
     prompt_length = request.num_prompt_tokens
     add(scheduler, request)
     if request.num_prompt_tokens > prompt_length and request.max_tokens > 1:
@@ -27,11 +31,13 @@ def count_it(add: Callable[..., None], scheduler: Any, request: Any) -> None:
 
 @patch.wraps(f"{SCHEDULER}.update_from_output")
 @patch.wraps(f"{RC3_MARKER}:AsyncKVStateScheduler.update_from_output")
-def deliver_it(update: Callable[..., Any], scheduler: Any, *args: Any) -> Any:
+def deliver_first_token(
+    update: Callable[..., StepOutputs], scheduler: KVStateScheduler, *args: Any
+) -> StepOutputs:
     undelivered = {
-        name: scheduler.requests[name]
+        request_id: scheduler.requests[request_id]
         for tokens in scheduler.request_first_token.values()
-        for name in tokens
+        for request_id in tokens
     }
     outputs = update(scheduler, *args)
     for batch in outputs.values() if undelivered else ():

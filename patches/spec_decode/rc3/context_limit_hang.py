@@ -1,11 +1,13 @@
-"""A decode step that max_model_len clips is rounded down to nothing, so the request never ends.
+"""Trims a request's speculative tokens so that its step ends within max_model_len.
 
-A decode node's first step is not clipped at all, and runs past the end of the runner's buffers.
+When the limit clips a decode step, 0.13.0rc3 rounds the step down to no tokens, and the request
+never ends. A decode node's first step is not clipped at all, and overruns the runner's buffers.
 """
 
 from collections.abc import Callable
-from typing import Any
 
+from dsv4_patch.patches._adapters.scheduler import Request, SchedulerOutput
+from dsv4_patch.patches.kv_cache.rc3._upstream import KVStateScheduler
 from dsv4_patch.patches.rc3._declaration import SCHEDULER, rc3_patch
 
 patch = rc3_patch(
@@ -16,19 +18,26 @@ patch = rc3_patch(
 
 
 @patch.wraps(f"{SCHEDULER}.schedule")
-def trim_drafts(schedule: Callable[..., Any], scheduler: Any) -> Any:
+def trim_speculative_tokens(
+    schedule: Callable[..., SchedulerOutput], scheduler: KVStateScheduler
+) -> SchedulerOutput:
     last = scheduler.max_model_len - 1
     for request in scheduler.running:
-        if drafts := request.spec_token_ids:
+        if tokens := request.spec_token_ids:
             room = last - request.num_tokens - request.num_output_placeholders
-            if room < len(drafts):
-                request.spec_token_ids = drafts[: max(0, room)]
+            if room < len(tokens):
+                request.spec_token_ids = tokens[: max(0, room)]
     return schedule(scheduler)
 
 
 @patch.wraps(f"{SCHEDULER}.add_request")
-def admit_within_the_limit(add: Callable[..., None], scheduler: Any, request: Any) -> None:
-    """A decode node appends the prefill node's token to the prompt, and pads it with drafts."""
+def admit_within_the_limit(
+    add: Callable[..., None], scheduler: KVStateScheduler, request: Request
+) -> None:
+    """Keeps what a decode node adds to a new request within the limit.
+
+    The node appends the prefill node's token to the prompt, and pads it with speculative tokens.
+    """
     last = scheduler.max_model_len - 1
     if scheduler.is_kv_consumer and request.num_tokens >= last:
         # No token can follow the appended one, so this node computes the prompt itself.

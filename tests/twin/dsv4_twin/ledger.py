@@ -1,14 +1,14 @@
-"""What this process's device ops have done."""
+"""Counts the kernel launches and other events of this process's device ops."""
 
 from collections import Counter, defaultdict
 
 import torch
 
 launches = Counter()
-# The sizes of each launch's arguments and results. A paged cache counts whole.
+# The size of each kernel launch's arguments and results. A paged cache counts in full.
 operand_bytes = Counter()
 events = Counter()
-# The discrete choices that ops made, by kind. They are kept only for a probe.
+# The discrete choices that ops made, such as experts, by kind. Kept only if `keeps_choices`.
 choices = defaultdict(list)
 keeps_choices = False
 

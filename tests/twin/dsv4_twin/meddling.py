@@ -1,15 +1,15 @@
-"""Ways to disturb a real worker on purpose. `Probe` has them all."""
+"""Ways for a test to disturb a real worker on purpose. `Probe` inherits them all."""
 
 import gc
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from unittest import mock
 
 import torch
 from vllm.config import set_current_vllm_config
 
-from dsv4_patch.cache.copies import BlockCopy, copies_for
+from dsv4_patch.cache.copies import BlockCopy, attach_copies, copies_for
 from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS
 from dsv4_twin.poison import poison_new_memory
 from dsv4_twin.tensors import stored_in
@@ -22,15 +22,18 @@ def _the_only(class_name):
 
 
 class Meddling:
+    """Methods that reach the scheduler or the engine need one rank, which shares their process."""
+
     def set_chunk(self, tokens):
-        """With one rank, the scheduler is in this process and reads the same config."""
+        """Limits the length of a prefill chunk."""
         self.scheduler_config.long_prefill_token_threshold = int(tokens)
 
     def preempt_at(self, position):
-        """Each request is once refused a block there. With one rank, the scheduler is here too."""
+        """Preempts each request once, by refusing it a block at this position."""
         manager = _the_only("KVCacheManager")
         allocate, refused = manager.allocate_slots, set()
 
+        @wraps(allocate)
         def allocate_slots(request, *args, **kwargs):
             if request.num_computed_tokens >= int(position) and request not in refused:
                 refused.add(request)
@@ -40,7 +43,7 @@ class Meddling:
         manager.allocate_slots = allocate_slots
 
     def force_resets_after(self, *steps):
-        """Counted from the next request on. With one rank, the engine is in this process too."""
+        """Resets the prefix cache after each of these steps, counted from the next request."""
         core, done, self._resets = _the_only("EngineCoreProc"), [], 0
 
         def post_step(model_executed):
@@ -84,18 +87,18 @@ class Meddling:
             drafter.set_inputs_first_pass = set_inputs
 
     def draft_starts(self):
-        """After each discarded step, how far from its first position the drafts began."""
+        """Returns how far from a discarded step's first position the draft tokens began."""
         return {"offsets": sorted(self._draft_starts)}
 
     def undo(self, patch):
-        """For one that acts at each step, this saves starting another server without it."""
+        """Undoes a patch that acts in each step, which saves starting a server without it."""
         from dsv4_patch.overlay.process import current_overlay
 
         current_overlay().undo(patch)
 
     @torch.inference_mode()
     def poison(self):
-        """Fills every cache with NaN, so that reading an unwritten row cannot go unseen."""
+        """Fills every cache with NaN, so that reading an unwritten slot cannot go unseen."""
         for layer in self.vllm_config.compilation_config.static_forward_context.values():
             caches = (getattr(layer, name, ()) for name in ("kv_cache", "kv_state"))
             for tensor in torch.utils._pytree.tree_leaves(list(caches)):
@@ -103,7 +106,7 @@ class Meddling:
                     tensor.fill_(torch.nan)
 
     def poison_what_is_handed_out(self):
-        """Whatever a block or a ring held before, a request finds NaN in it."""
+        """From now on, fills each block or ring with NaN when a request is given it."""
         self._before_each_step(lambda step: poison_new_memory(self.model_runner, step))
 
     def lose_copies(self, kind):
@@ -114,7 +117,7 @@ class Meddling:
                 "restores": lambda copy: getattr(copy, "is_restore", False),
                 "blocks": lambda copy: isinstance(copy, BlockCopy),
             }[self._lost_copies]
-            step.dsv4_copies = [copy for copy in copies_for(step) if not is_lost(copy)]
+            attach_copies(step, [copy for copy in copies_for(step) if not is_lost(copy)])
             step.kv_cache_block_copies = None
 
         if not hasattr(self, "_lost_copies"):
@@ -123,11 +126,12 @@ class Meddling:
 
     @torch.inference_mode()
     def rows_that_a_dummy_step_changes(self):
-        """But for the null block's and the null ring's. As in a graph, its attention runs."""
-        runner, layers = (
-            self.model_runner,
-            self.vllm_config.compilation_config.static_forward_context,
-        )
+        """Counts the slots that a dummy step changes, except in the null block and the null ring.
+
+        The step's attention is made to run, as it would in a replayed graph.
+        """
+        runner = self.model_runner
+        layers = self.vllm_config.compilation_config.static_forward_context
         kept = [
             tensor[first:]
             for layer in layers.values()
@@ -154,7 +158,7 @@ class Meddling:
         self.model_runner.execute_model = prepare_and_execute
 
     def load_again(self, folder, how):
-        """By vllm's `reload`, or with `some` of the weights straight into the model."""
+        """Loads weights again: all by vllm's `reload`, or `some` straight into the model."""
         if how == "reload":
             with set_current_vllm_config(self.vllm_config):
                 self.reload_weights(weights_path=folder)

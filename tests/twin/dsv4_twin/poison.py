@@ -5,7 +5,8 @@ import re
 import torch
 from torch.utils._pytree import tree_leaves
 
-from dsv4_patch.cache.copies import RingCopy, copies_for
+from dsv4_patch.cache.copies import copies_for
+from dsv4_patch.cache.rc3.ring_snapshot import RingCopy
 from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS
 
 
@@ -15,7 +16,7 @@ def poison_new_memory(runner, step):
     cached = step.scheduled_cached_reqs
     for index, group in enumerate(runner.kv_cache_config.kv_cache_groups):
         caches = tree_leaves([layers[name].kv_cache for name in group.layer_names])
-        span = caches[0].shape[1] * _tokens_a_row(runner, group.layer_names[0])
+        span = caches[0].shape[1] * _tokens_per_slot(runner, group.layer_names[0])
         blocks = [
             block
             for new in step.scheduled_new_reqs
@@ -29,15 +30,14 @@ def poison_new_memory(runner, step):
         for cache in caches:
             cache[blocks] = torch.nan
     # A ring's last owner may have a snapshot still to be taken from it.
-    in_use = {c.slot for c in copies_for(step) if isinstance(c, RingCopy) and not c.is_restore}
-    for slot in (
-        {getattr(new, "state_id", None) for new in step.scheduled_new_reqs} - in_use - {None}
-    ):
-        for ring in tree_leaves(runner.kv_states):
-            ring[slot * RING_BLOCKS : (slot + 1) * RING_BLOCKS] = torch.nan
+    in_use = {c.ring for c in copies_for(step) if isinstance(c, RingCopy) and not c.is_restore}
+    new_rings = {getattr(new, "state_id", None) for new in step.scheduled_new_reqs}
+    for ring in new_rings - in_use - {None}:
+        for state in tree_leaves(runner.kv_states):
+            state[ring * RING_BLOCKS : (ring + 1) * RING_BLOCKS] = torch.nan
 
 
-def _tokens_a_row(runner, layer):
+def _tokens_per_slot(runner, layer):
     if layer.endswith(("swa_cache", "state_cache")):
         return 1
     return runner.model_config.hf_config.compress_ratios[int(re.search(r"\d+", layer)[0])]

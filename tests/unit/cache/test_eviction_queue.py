@@ -16,7 +16,9 @@ def next_blocks(queue, count):
 
 def test_blocks_of_one_age_are_reused_by_priority():
     queue, blocks = queue_of(4)
-    for block, priority in zip(blocks, (Priority.BODY, Priority.TAIL, Priority.SPARE), strict=False):
+    for block, priority in zip(
+        blocks, (Priority.BODY, Priority.TAIL, Priority.SPARE), strict=False
+    ):
         queue.put([priority], (block,), priority)
     assert next_blocks(queue, 4) == [3, 2, 1, 0]
 

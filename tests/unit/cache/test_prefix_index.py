@@ -1,20 +1,20 @@
-"""The index and its shelf under a toy allocator, whose blocks remember what was written to them."""
+"""The index and its queue under a toy allocator, whose blocks remember what was written."""
 
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from dsv4_patch.cache.eviction_queue import Shelf
-from dsv4_patch.cache.prefix_index import STEP, Entries, PrefixIndex
+from dsv4_patch.cache.eviction_queue import EvictionQueue
+from dsv4_patch.cache.prefix_index import ALIGNMENT, CompressedGroup, PrefixIndex
 
-SPANS = (2 * STEP, 8 * STEP)
+SPANS = (2 * ALIGNMENT, 8 * ALIGNMENT)
 
 
 @dataclass
 class Block:
     block_id: int
     ref_cnt: int = 0
-    # The hash of each boundary whose entries it has, or a snapshot's.
-    rows: list = field(default_factory=list)
+    # The hash of each boundary whose entries it has, or of its snapshot's boundary.
+    contents: list = field(default_factory=list)
 
 
 class Engine:
@@ -22,11 +22,11 @@ class Engine:
 
     def __init__(self, blocks):
         self.blocks = [Block(number) for number in range(blocks)]
-        self.shelf = Shelf(self.blocks)
-        self.index = PrefixIndex(*(Entries(span, self.shelf) for span in SPANS), STEP)
+        self.queue = EvictionQueue(self.blocks)
+        self.index = PrefixIndex(*(CompressedGroup(span, self.queue) for span in SPANS), ALIGNMENT)
 
     def hit(self, text):
-        return self.index.look_up(list(accumulate(text)), len(text) * STEP).length // STEP
+        return self.index.look_up(list(accumulate(text)), len(text) * ALIGNMENT).length // ALIGNMENT
 
     def serve(self, text, prompt=None):
         for _ in self.steps(text, prompt):
@@ -34,49 +34,51 @@ class Engine:
 
     def steps(self, text, prompt=None):
         hashes = list(accumulate(text))
-        hit = self.index.look_up(hashes, len(text) * STEP)
-        done, tables = hit.length // STEP, [list(table) for table in hit.tables] or [[], []]
-        assert all(block.rows == [("snapshot", hashes[done - 1])] for block in hit.snapshot)
+        hit = self.index.look_up(hashes, len(text) * ALIGNMENT)
+        done, tables = hit.length // ALIGNMENT, [list(table) for table in hit.tables] or [[], []]
+        assert all(block.contents == [("snapshot", hashes[done - 1])] for block in hit.snapshot)
         for table, span in zip(tables, SPANS, strict=True):
-            assert [row for block in table for row in block.rows][:done] == hashes[:done]
+            assert [each for block in table for each in block.contents][:done] == hashes[:done]
             for block in table[: hit.length // span]:
-                self.shelf.pin(block)
-        journey = self.index.begin(hashes, hit, (prompt or len(text)) * STEP + 1)
+                self.queue.pin(block)
+        request = self.index.begin(hashes, hit, (prompt or len(text)) * ALIGNMENT + 1)
         for table, span in zip(tables, SPANS, strict=True):
             if hit.length % span:
-                table[-1] = self._take(hashes[done - hit.length % span // STEP : done])
+                table[-1] = self._take(hashes[done - hit.length % span // ALIGNMENT : done])
         for position in range(done, len(text)):
             for table, span in zip(tables, SPANS, strict=True):
-                if position * STEP % span == 0:
+                if position * ALIGNMENT % span == 0:
                     table.append(self._take([]))
                 assert table[-1].ref_cnt == 1
-                table[-1].rows.append(hashes[position])
-            capture = self._capturer(hashes)
-            self.index.advance(journey, tables, (position + 1) * STEP, capture)
+                table[-1].contents.append(hashes[position])
+            take_snapshot = self._snapshot_taker(hashes)
+            self.index.publish(request, tables, (position + 1) * ALIGNMENT, take_snapshot)
             yield
-        self.index.finish(journey, tables, self._capturer(hashes))
+        self.index.finish(request, tables, self._snapshot_taker(hashes))
         for table in tables:
             for block in table:
-                self.shelf.unpin(block)
-        self.index.shelve(journey)
+                self.queue.unpin(block)
+        self.index.order_for_eviction(request)
 
-    def _take(self, rows):
-        (block,) = self.shelf.popleft_n(1)
+    def _take(self, contents):
+        (block,) = self.queue.popleft_n(1)
         assert block.ref_cnt == 0
-        block.ref_cnt, block.rows = 1, rows
+        block.ref_cnt, block.contents = 1, contents
         return block
 
-    def _capturer(self, hashes):
-        def capture(boundary, is_wanted):
-            blocks = tuple(self._take([("snapshot", hashes[boundary // STEP - 1])]) for _ in "ab")
+    def _snapshot_taker(self, hashes):
+        def take_snapshot(boundary, is_important):
+            blocks = tuple(
+                self._take([("snapshot", hashes[boundary // ALIGNMENT - 1])]) for _ in "ab"
+            )
             for block in blocks:
-                self.shelf.unpin(block)
+                self.queue.unpin(block)
             return blocks
 
-        return capture
+        return take_snapshot
 
 
-def test_a_hit_has_only_its_own_rows_and_no_block_is_lost(rng):
+def test_a_hit_has_only_its_own_kv_and_no_block_is_lost(rng):
     engine, texts, running, hits = Engine(rng.choice([70, 120, 400])), [""], [], 0
     for _ in range(3000):
         if len(running) < 3:
@@ -88,12 +90,12 @@ def test_a_hit_has_only_its_own_rows_and_no_block_is_lost(rng):
         request = rng.choice(running)
         if next(request, "ended") == "ended":
             running.remove(request)
-        assert engine.shelf.num_free_blocks == sum(not block.ref_cnt for block in engine.blocks)
+        assert engine.queue.num_free_blocks == sum(not block.ref_cnt for block in engine.blocks)
     assert hits > 100
     for request in running:
         list(request)
     engine.index.clear()
-    assert engine.shelf.blank_blocks == len(engine.blocks)
+    assert engine.queue.num_empty_blocks == len(engine.blocks)
 
 
 def test_with_memory_to_spare_every_boundary_can_be_resumed(rng):
@@ -102,11 +104,11 @@ def test_with_memory_to_spare_every_boundary_can_be_resumed(rng):
     assert [engine.hit(text[:kept] + "z") for kept in range(31)] == list(range(31))
 
 
-def test_a_chat_is_evicted_from_its_end_and_falls_back_on_its_milestones():
+def test_a_chat_is_evicted_from_its_end_and_falls_back_on_its_periodic_snapshots():
     engine, text, hits = Engine(60), "a" * 21, []
     engine.serve(text, prompt=19)
-    while engine.shelf.num_free_blocks:
-        engine.shelf.popleft_n(1)
+    while engine.queue.num_free_blocks:
+        engine.queue.popleft_n(1)
         hits.append(engine.hit(text))
     assert list(dict.fromkeys(hits)) == [21, 19, 16, 8, 0]
 
@@ -114,9 +116,9 @@ def test_a_chat_is_evicted_from_its_end_and_falls_back_on_its_milestones():
 def test_the_next_turn_leaves_no_copy_of_a_partial_block_behind():
     engine = Engine(100)
     engine.serve("aaa")
-    blank = engine.shelf.blank_blocks
+    empty = engine.queue.num_empty_blocks
     engine.serve("aaab")
-    assert engine.shelf.blank_blocks == blank - 2
+    assert engine.queue.num_empty_blocks == empty - 2
 
 
 def test_long_dead_chats_make_way_for_live_short_ones():

@@ -1,4 +1,4 @@
-"""The ring arithmetic, against a ledger of which position each ring row holds."""
+"""The ring arithmetic, against a record of which position each ring row holds."""
 
 from dsv4_patch.cache.rc3.state_ring import can_lose_rows, mappings_for_chunk, spans_lost_to_drafts
 
@@ -11,7 +11,7 @@ class Ring:
         self.rows = {}
 
     def call(self, start, end, table, stamp=0):
-        """`stamp` tells a draft's row from the row of the token that replaced it."""
+        """`stamp` tells a draft token's row from the row of the token that replaced it."""
         ratio = self.ratio
         for position in range(max(start, end // ratio * ratio - self.lookback), end):
             self.rows[table.get(position // 128), position % 128] = position, stamp
@@ -49,13 +49,13 @@ def wrong_fetches(rng, ratio, maps_chunks=True, stores_lost_rows=True):
     return wrong
 
 
-def test_any_chunks_and_rejections_fetch_the_right_rows_but_only_with_both_repairs(rng):
+def test_chunks_and_rejections_read_the_right_rows_only_with_both_fixes(rng):
     for ratio in (4, 128):
         assert wrong_fetches(rng, ratio) == 0
         assert wrong_fetches(rng, ratio, maps_chunks=False) > 0
         assert wrong_fetches(rng, ratio, stores_lost_rows=False) > 0
 
 
-def test_ratio_4_loses_rows_only_from_four_drafts_on():
+def test_c4_loses_rows_only_with_four_or_more_draft_tokens():
     assert [can_lose_rows(drafts, 4) for drafts in range(6)] == [False] * 4 + [True] * 2
     assert [can_lose_rows(drafts, 128) for drafts in range(3)] == [False, True, True]

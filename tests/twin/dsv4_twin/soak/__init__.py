@@ -1,5 +1,5 @@
-"""The real engine core, scheduler and KV managers under seeded traffic, with a ledger for a cache.
+"""Runs the real engine core, scheduler and KV managers under seeded traffic, and checks each read.
 
-No number is computed. Each row that a step would write is stamped with its whole prefix, and each
-row that a kernel would read must bear the stamp of the reader's own.
+No model is computed. Each KV cache slot that a step would write gets a *stamp*: a hash of all the
+tokens up to that position. Each slot that a kernel would read must have the reader's own stamp.
 """

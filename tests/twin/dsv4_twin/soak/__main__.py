@@ -16,7 +16,7 @@ from dsv4_patch.overlay.process import current_overlay
 from dsv4_twin.soak import traffic
 from dsv4_twin.soak.scenario import Report, Scenario
 
-# Far more than any prompt takes, however often it is preempted.
+# Far more steps than any prompt takes, however often it is preempted.
 _SILENT_STEPS = 3000
 
 
@@ -79,6 +79,8 @@ def _report_on(scenario):
     try:
         for name in scenario.without:
             current_overlay().undo(name)
+        for name in scenario.undeclared:
+            current_overlay().named(name).instance_edits.clear()
         soak(scenario, report)
     except (Exception, SystemExit):
         report.faults["crash"] = traceback.format_exc()

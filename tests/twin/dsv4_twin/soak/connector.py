@@ -1,4 +1,4 @@
-"""KV connectors that move nothing. Mooncake's workers need a transfer engine, and a peer."""
+"""KV connectors that move no data. Mooncake's own would need a transfer engine and a peer."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class Loads(KVConnectorMetadata):
 
 
 class LoadingConnector(IdleConnector):
-    """It loads all of a prompt but its last token: between steps, or as a pool may, within one."""
+    """Loads all of a prompt except its last token, either between steps or within one."""
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)

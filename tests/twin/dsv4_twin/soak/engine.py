@@ -1,4 +1,4 @@
-"""An engine core in this process, and what the soak asks of its scheduler."""
+"""A real engine core in this process, with the soak's counters and timers on it."""
 
 from concurrent.futures import Future
 from time import thread_time
@@ -14,6 +14,7 @@ from vllm.v1.request import RequestStatus
 
 from dsv4_patch.cache.kv_exchange import seal, tag_of
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_twin.soak.edits import check_edits
 
 _PARSER = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
 _LEDGER = ("--worker-cls", "dsv4_twin.soak.worker.LedgerWorker", "--load-format", "dummy")
@@ -25,7 +26,7 @@ class _InFlight(Future):
 
 
 class _Executor(UniProcExecutor):
-    """A step is never seen to be over, so the async scheduler always runs a step ahead."""
+    """Never reports a step as done, so that the async scheduler always runs one step ahead."""
 
     def sample_tokens(self, grammar_output, non_block=False):
         output = super().sample_tokens(grammar_output)
@@ -44,11 +45,12 @@ def config_for(flags):
 class Engine:
     def __init__(self, scenario, report):
         self.config = config_for(scenario.flags)
-        # It keeps statistics, as a server's does.
+        # The last argument turns statistics on, as in a server.
         self._core = EngineCore(self.config, _Executor, True)
         self._report, self._scheduler = report, self._core.scheduler
         self._manager = self._scheduler.kv_cache_manager
         self._pools = getattr(self._manager.block_pool, "block_pools", [self._manager.block_pool])
+        check_edits(self._core, self._pools, report)
         report.pool_blocks = self._free_blocks()
         for name in ("schedule", "update_from_output"):
             self._time(self._scheduler, name, "scheduler_seconds")
@@ -83,7 +85,7 @@ class Engine:
         self._core.abort_requests([name])
 
     def step(self):
-        """Returns the requests' outputs."""
+        """Runs one step, and returns the requests' outputs."""
         report = self._report
         report.overlapped_steps += bool(self._core.batch_queue)
         outputs, has_run = self._core.step_fn()
@@ -94,7 +96,7 @@ class Engine:
         return [each for batch in (outputs or {}).values() for each in batch.outputs]
 
     def holders(self, group, blocks):
-        """The most requests that hold any of these blocks."""
+        """Returns the highest reference count among these blocks."""
         pool = self._pools[group % len(self._pools)]
         return max(pool.blocks[block].ref_cnt for block in blocks)
 
@@ -104,7 +106,7 @@ class Engine:
         return {each: str(getattr(request, each)) for each in ("status", *counts)}
 
     def leftovers(self):
-        """Once every request has ended."""
+        """Returns what is still held, which should be nothing after every request has ended."""
         managers = self._manager.coordinator.single_type_managers
         rings = getattr(self._scheduler, "kv_state_manager", None)
         found = {
@@ -142,7 +144,7 @@ class Engine:
         self._scheduler._preempt_request = counted
 
     def _refuse_now_and_then(self, chance, rng):
-        """Later schedulers admit so carefully that a full pool alone seldom preempts."""
+        """Forces preemptions, since a full pool alone seldom causes one on later releases."""
         allocate = self._manager.allocate_slots
 
         def allocate_slots(request, *args, **kwargs):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Scenario:
-    # As for `vllm serve`.
+    # The flags of `vllm serve`.
     flags: list[str]
     # A function in traffic.py, and its arguments.
     traffic: str
@@ -14,20 +14,22 @@ class Scenario:
     kv_gib: float = 4
     # How many requests the clients keep open.
     clients: int = 24
-    # The chance that a running request is refused a block, and so that one is preempted.
+    # The chance that a running request is refused a block, which preempts a request.
     refusals: float = 0
     # The chance that a step is followed by a prefix-cache reset that preempts every request.
     forced_resets: float = 0
     # The numbers of the requests whose KV transfer fails.
     failed_loads: list[str] = field(default_factory=list)
-    # Where: in V4's `mooncake` connector, in the `pool`'s, in that with `memcache`, or in one
-    # that reports the `blocks`.
+    # Where they fail: in V4's `mooncake` connector, in the `pool`'s connector, in that with its
+    # `memcache` backend, or in a connector that reports the failed `blocks`.
     failing_in: str = "mooncake"
     # Each notice that a request's KV has been sent comes again a step later.
     repeats_notices: bool = False
-    # Patches to take back first.
+    # The patches to undo first.
     without: list[str] = field(default_factory=list)
-    # Off when timing, as the ledger would push the scheduler's data out of the CPU's caches.
+    # These patches lose their declarations of edits to live objects, for the soak to notice.
+    undeclared: list[str] = field(default_factory=list)
+    # Off when timing, since the stamps would push the scheduler's data out of the CPU's caches.
     checks_rows: bool = True
 
 
@@ -39,14 +41,14 @@ class Report:
     forced_resets: int = 0
     # Requests whose prompt's KV came from a prefill node.
     loaded: int = 0
-    # Those that ended with an error.
+    # The requests that ended with an error.
     errors: list[str] = field(default_factory=list)
     steps: int = 0
     overlapped_steps: int = 0
     drafted: int = 0
     accepted: int = 0
     hit_tokens: int = 0
-    # Prompt tokens that were computed, as often as they were.
+    # Prompt tokens that were computed. One that is computed twice counts twice.
     prefilled: int = 0
     # For each request that had a first token, the `cached_tokens` that its client is told.
     cached_tokens: list[int] = field(default_factory=list)
@@ -55,9 +57,11 @@ class Report:
     most_usage: float = 0
     scheduler_seconds: float = 0
     look_up_seconds: float = 0
-    # In the order of the groups, less the null block.
+    # The size of each pool, without its null block.
     pool_blocks: list[int] = field(default_factory=list)
     resets_when_idle: bool = False
-    # The first of each kind: wrong row, freed block, shared write, past the limit, wrong reply,
-    # wrong save, hang, crash, leak.
+    # For each edit to a live object, the patches that are `overwritten` if other code replaces it.
+    edits: dict[str, list[str]] = field(default_factory=dict)
+    # The first fault of each kind: wrong row, freed block, shared write, past the limit, wrong
+    # reply, wrong save, undeclared edit, hang, crash, leak.
     faults: dict[str, str] = field(default_factory=dict)

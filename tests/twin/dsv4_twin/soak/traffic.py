@@ -6,23 +6,25 @@ import numpy as np
 
 from dsv4_twin.checkpoint import CONFIG
 
-# The longest that a compressed block covers.
-_COARSE = 16384
+# The tokens in a C128 block, at the largest block size.
+_C128_BLOCK = 16384
 
 
 @dataclass(frozen=True)
 class Ask:
+    """A request that the soak will send, with the reply that it must get."""
+
     # The prompt, then the reply.
     tokens: np.ndarray
     prompt_length: int
     priority: int = 0
-    # In steps after it was sent.
+    # The request is aborted this many steps after it is sent.
     aborted_after: int | None = None
-    # It is sent only once the engine is idle.
+    # The request is sent only when the engine is idle.
     waits: bool = False
-    # It is sent only once the request with this number has ended.
+    # The request is sent only when the request with this number has ended.
     follows: int = -1
-    # As `cache_salt`, but for 0.
+    # Its `cache_salt`. 0 means none.
     salt: int = 0
     # The prefix cache is reset before it is sent.
     resets: bool = False
@@ -51,7 +53,10 @@ def to_the_limit(rng, limit, count):
 
 
 def decodes_near_the_limit(rng, limit, rooms):
-    """For a decode node and two clients. Each joins a long reply, and at last an idle engine."""
+    """Sends a decode node prompts with `rooms` tokens left: beside a long reply, and then alone.
+
+    This needs two clients.
+    """
     yield _ask(rng, [], limit - 200, 200, half="decode")
     for waits in (False, True):
         for room in rooms:
@@ -59,7 +64,7 @@ def decodes_near_the_limit(rng, limit, rooms):
 
 
 def retry_beside_a_decode(rng, limit, room):
-    """For two clients."""
+    """Sends a prompt near the limit again, while another request decodes. Needs two clients."""
     prompt = _ask(rng, [], limit - room, room)
     yield from (prompt, _ask(rng, [], 10, 300, waits=True), _ask(rng, [], 10, 5), prompt)
 
@@ -70,13 +75,13 @@ def short_decodes(rng, limit):
 
 
 def repeated_prefills(rng, limit, lengths):
-    """For a prefill node, which is sent the reply's one token too, and drops it."""
+    """Sends a prefill node each prompt twice. It drops the last token, which is the reply."""
     for length in lengths:
         yield from [_ask(rng, [], length - 1, 1, half="prefill", waits=True)] * 2
 
 
 def two_conversations(rng, limit):
-    """They share a system prompt, and take turns."""
+    """Two long conversations share a system prompt, and take turns."""
     system = _text(rng, 2000)
     first, second = (_ask(rng, system, 38_000, 8, waits=True) for _ in range(2))
     yield from (first, second)
@@ -84,17 +89,19 @@ def two_conversations(rng, limit):
 
 
 def shortened_hit(rng, limit):
-    """For two clients, with drafts. The window must then be cached for a block past a boundary.
+    """Causes a hit that is shorter in the window's group than in the compressed groups.
 
-    The first never gets that far, and still holds its entries when the last hits them.
+    This needs two clients and a drafter. With a drafter, a hit needs the window to be cached for
+    one block past its end. The first request never gets that far, and still holds its compressed
+    blocks when the last request hits them.
     """
-    first = _ask(rng, [], 2 * _COARSE + 5, 100)
+    first = _ask(rng, [], 2 * _C128_BLOCK + 5, 100)
     yield from (first, _ask(rng, [], 9000, 1))
     yield _ask(rng, first.tokens[: first.prompt_length], 500, 1)
 
 
 def agents(rng, limit, chats=8, turns=30, system=3000, new=700, reply=300):
-    """They share a system prompt, take turns, and each time send their whole history."""
+    """Agents share a system prompt, take turns, and send their whole history each time."""
     histories = [_text(rng, system)] * chats
     for turn in range(chats * turns):
         ask = _ask(rng, histories[turn % chats], new, reply, follows=turn - chats)
@@ -103,14 +110,17 @@ def agents(rng, limit, chats=8, turns=30, system=3000, new=700, reply=300):
 
 
 def follow_ups(rng, limit, first, asks):
-    """One at a time. Each of `asks` gives how many tokens it keeps and adds, and options."""
+    """Sends a request and its follow-ups, one at a time.
+
+    Each of `asks` is: the tokens kept from the first request, the tokens added, and options.
+    """
     yield (opening := _ask(rng, [], *first, waits=True))
     for kept, more, options in asks:
         yield _ask(rng, opening.tokens[:kept], more, 2, waits=True, **options)
 
 
 def triplets(rng, limit, count):
-    """Three prompts at a time that differ only near their end, and often go on from the last."""
+    """Sends three prompts at a time that differ only near their end, and share earlier ones."""
     shared = []
     for _ in range(count):
         shared = _ask(rng, shared[: rng.integers(len(shared) + 1)], rng.integers(900), 0).tokens
@@ -119,7 +129,7 @@ def triplets(rng, limit, count):
 
 def mixed(rng, limit, count):
     """Short chats and long agents, with shared system prompts, retries and forks."""
-    systems = [_text(rng, length) for length in (0, 200, 3000, _COARSE + 300)]
+    systems = [_text(rng, length) for length in (0, 200, 3000, _C128_BLOCK + 300)]
     histories = []
     for _ in range(count):
         kind = rng.choice(list(_MIX), p=list(_MIX.values()))
@@ -128,7 +138,7 @@ def mixed(rng, limit, count):
         if kind == "short":
             more = int(rng.integers(1, 600))
         elif kind == "long" or not histories:
-            more = int(rng.integers(1, 2 * _COARSE))
+            more = int(rng.integers(1, 2 * _C128_BLOCK))
         elif kind == "next turn":
             prefix, more = histories.pop(rng.integers(len(histories))), int(rng.integers(1, 900))
         elif kind == "fork":
@@ -141,7 +151,10 @@ def mixed(rng, limit, count):
             more = max(1, limit - len(prefix) - reply)
         prefix = prefix[: limit - reply - 1]
         ask = _ask(
-            *(rng, prefix, min(more, limit - reply - len(prefix)), reply),
+            rng,
+            prefix,
+            min(more, limit - reply - len(prefix)),
+            reply,
             priority=int(rng.integers(3)),
             aborted_after=int(rng.integers(12)) if rng.random() < 0.08 else None,
         )

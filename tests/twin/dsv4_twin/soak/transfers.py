@@ -50,12 +50,12 @@ class Transfers:
     def __init__(self, config, scenario, report):
         self._config, self._scenario, self._report = config, scenario, report
         self._notices_to_repeat = set()
-        # Requests whose rows have come, and are still to be put in the ledger.
+        # Requests whose KV has arrived, and whose slots are still to be stamped.
         self.arrived = set()
 
-    def news(self, metadata):
-        """What the scheduler is told after a step with this metadata, if anything."""
-        # A MultiConnector's has one for each of its connectors.
+    def notices(self, metadata):
+        """Returns what the scheduler is told after a step with this metadata, if anything."""
+        # A MultiConnector's metadata has one item for each of its connectors.
         (metadata,) = getattr(metadata, "metadata", [metadata])
         loads, sends = (set(getattr(metadata, each, ())) for each in ("blocks", "requests_to_send"))
         failing = loads & set(self._scenario.failed_loads)
@@ -65,13 +65,13 @@ class Transfers:
             sends, self._notices_to_repeat = sends | self._notices_to_repeat, sends
         if not loads and not sends:
             return None
-        news = KVConnectorOutput(
+        notices = KVConnectorOutput(
             finished_recving=loads if self._is_async else None, finished_sending=sends
         )
         fail = getattr(self, f"_fail_in_{self._scenario.failing_in}")
         for name in failing:
-            news.invalid_block_ids |= fail(name, metadata.blocks[name])
-        return news
+            notices.invalid_block_ids |= fail(name, metadata.blocks[name])
+        return notices
 
     @property
     def _is_async(self):
@@ -84,7 +84,7 @@ class Transfers:
         return self._fail_in_pool(name, blocks, "memcache")
 
     def _fail_in_pool(self, name, blocks, backend="mooncake"):
-        """The release's own loader and connector, around a store that has lost a key."""
+        """Runs the release's own loader and connector, around a store that has lost a key."""
         request = load_from_pool(name, blocks, self._is_async, backend=backend)
         if not self._is_async and request.can_save and request.block_hashes == [b"hash"]:
             self._report.faults.setdefault("wrong save", f"request {name}")
@@ -94,7 +94,7 @@ class Transfers:
         return methods.get_block_ids_with_load_errors(connector)
 
     def _fail_in_mooncake(self, name, blocks):
-        """The release's own thread and connector, around a transfer engine that fails."""
+        """Runs the release's own thread and connector, around a transfer engine that fails."""
         mooncake = import_module(f"vllm_ascend.distributed.{_MOONCAKE}")
         thread, methods = MagicMock(vllm_config=self._config), mooncake.KVCacheRecvingThread
         thread.engine.batch_transfer_sync_read.return_value = -1

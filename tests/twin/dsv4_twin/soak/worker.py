@@ -1,4 +1,7 @@
-"""vllm-ascend's worker builds the model and reports its caches. From there on it keeps a ledger."""
+"""A worker that keeps stamps in place of a KV cache.
+
+vllm-ascend's own worker builds the model and reports its KV cache groups. Only the steps are ours.
+"""
 
 import re
 from copy import copy as shallow_copy
@@ -10,7 +13,7 @@ from vllm_ascend.worker.worker import NPUWorker
 
 from dsv4_patch.cache.copies import BlockCopy, copies_for
 from dsv4_twin.scripted_worker import ScriptedWorker, runner_output
-from dsv4_twin.soak.rows import Cache, Pool, Rings, stamps
+from dsv4_twin.soak.slots import Group, Pool, Rings, stamps
 from dsv4_twin.soak.transfers import Transfers
 
 _WRONG_DRAFT = 1
@@ -20,7 +23,7 @@ _WRONG_DRAFT = 1
 class _Sequence:
     tokens: np.ndarray
     prompt_length: int
-    # How many of them the engine has been given.
+    # How many of the tokens the engine has been given so far.
     known: int
     ring: int | None
     salt: int
@@ -34,7 +37,7 @@ class _Sequence:
         self.tables = [np.concatenate(each).astype(int) for each in zip(old, new, strict=True)]
 
     def stamps_with(self, right, wrong):
-        """After `right` tokens, `wrong` drafts that will be rejected."""
+        """Returns the stamps of `right` tokens, and then of `wrong` draft tokens."""
         if not wrong:
             return self.stamps
         drafts = stamps(np.full(wrong, _WRONG_DRAFT), right, self.stamps[right - 1])
@@ -42,7 +45,7 @@ class _Sequence:
 
 
 class LedgerWorker(NPUWorker):
-    # The soak sets these, as the worker is in its process.
+    # The soak sets these directly, since the worker is in its process.
     scenario = report = asks = holders = None
 
     def determine_available_memory(self):
@@ -51,32 +54,32 @@ class LedgerWorker(NPUWorker):
     compile_or_warm_up_model = ScriptedWorker.compile_or_warm_up_model
 
     def initialize_from_config(self, plan):
-        self._caches = [self._cache_of(group) for group in plan.kv_cache_groups]
+        self._caches = [self._describe(group) for group in plan.kv_cache_groups]
         self._pools = [Pool(plan.num_blocks)] * len(self._caches)
         if all(cache.kind == "entries" for cache in self._caches):
             self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
-            longest_decode = self.model_runner.decode_threshold
-            self._rings = Rings(self.scheduler_config.max_num_seqs, longest_decode)
+            max_decode_tokens = self.model_runner.decode_threshold
+            self._rings = Rings(self.scheduler_config.max_num_seqs, max_decode_tokens)
         self._transfers = Transfers(self.vllm_config, self.scenario, self.report)
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
         super().load_model()
-        # The engine is about to lower it to that of the smallest group.
-        self._entries_a_block = self.cache_config.block_size
+        # The engine is about to lower the block size to that of the smallest group.
+        self._entries_per_block = self.cache_config.block_size
 
-    def _cache_of(self, group):
+    def _describe(self, group):
         name = group.layer_names[0]
-        rows = getattr(group, "block_size", None) or group.kv_cache_spec.block_size
+        slots = getattr(group, "block_size", None) or group.kv_cache_spec.block_size
         if "swa_cache" in name:
-            return Cache("window", 1, rows)
+            return Group("window", 1, slots)
         ratio = self.model_config.hf_config.compress_ratios[int(re.search(r"\d+", name)[0])]
         if "state_cache" in name:
-            return Cache("state", ratio, rows)
-        return Cache("entries", ratio, self._entries_a_block)
+            return Group("state", ratio, slots)
+        return Group("entries", ratio, self._entries_per_block)
 
     def _blocks_in_real_tensors(self, plan):
-        """So that a block past the end of a tensor that the runner would make is an error."""
+        """Counts the blocks in the tensors that the runner would make, so an overrun fails."""
         runner = self.model_runner
         runner.kv_cache_config, runner.device = plan, "meta"
         runner.initialize_attn_backend(plan)
@@ -88,23 +91,23 @@ class LedgerWorker(NPUWorker):
         for name in step.finished_req_ids:
             self._sequences.pop(name, None)
         self._make_copies(step)
-        self._news = self._transfers.news(step.kv_connector_metadata)
+        self._notices = self._transfers.notices(step.kv_connector_metadata)
         if not step.total_num_scheduled_tokens:
-            return self._with_news(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
+            return self._with_notices(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
         self._sampled, spans = {}, []
         for name, computed in self._update(step):
             drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
             spans.append(self._run(name, computed, step.num_scheduled_tokens[name], drafts))
         if self.scenario.checks_rows:
-            # A layer writes every request's rows before it reads any.
+            # A layer writes every request's slots before it reads any.
             for span in spans:
                 self._write(*span)
             for span in spans:
                 self._read(*span)
         return None
 
-    def _with_news(self, output):
-        output.kv_connector_output = self._news
+    def _with_notices(self, output):
+        output.kv_connector_output = self._notices
         return output
 
     def _make_copies(self, step):
@@ -115,9 +118,9 @@ class LedgerWorker(NPUWorker):
                 self._pools[copy.group].copy(copy.source, copy.destination)
             elif copy.is_restore:
                 snapshot = self._pools[0].get_snapshot(copy.blocks)
-                self._rings.restore(copy.slot, copy.boundary, snapshot)
+                self._rings.restore(copy.ring, copy.boundary, snapshot)
             else:
-                snapshot = self._rings.snapshot(copy.slot, copy.boundary)
+                snapshot = self._rings.snapshot(copy.ring, copy.boundary)
                 self._pools[0].put_snapshot(copy.blocks, snapshot)
 
     def _update(self, step):
@@ -148,7 +151,7 @@ class LedgerWorker(NPUWorker):
 
     def _run(self, name, computed, count, drafts):
         sequence = self._sequences[name]
-        # The async scheduler counts drafts as accepted, and the runner puts that right.
+        # The async scheduler counts draft tokens as accepted, and the runner corrects that.
         start = min(computed, sequence.known - 1)
         right = min(start + count - drafts, len(sequence.tokens))
         # The runner has room for max_model_len tokens, the sampled one among them.
@@ -171,39 +174,39 @@ class LedgerWorker(NPUWorker):
 
     def _write(self, name, sequence, prefixes, start, end):
         for group, cache in enumerate(self._caches):
-            _, first, last = cache.rows(start, end)
+            _, first, last = cache.slots(start, end)
             if first < last:
                 contents = cache.contents(prefixes, first, last)
-                place = (group, cache.rows_a_block, sequence.tables[group])
+                place = (group, cache.slots_per_block, sequence.tables[group])
                 # A block may be shared in the very step that first fills it, but never later.
                 if cache.kind == "entries":
-                    blocks = self._pools[group].blocks_that_hold(*place, first, contents)
+                    blocks = self._pools[group].full_blocks_that_hold(*place, first, contents)
                     if blocks and self.holders(group, blocks) > 1:
                         self._fault("shared write", name, cache, first)
                 self._pools[group].write(*place, first, contents)
         if sequence.ring is not None:
-            for row in self._rings.advance(sequence.ring, prefixes, start, end)[:1]:
-                self._fault("wrong row", name, "ring", row)
+            for slot in self._rings.advance(sequence.ring, prefixes, start, end)[:1]:
+                self._fault("wrong row", name, "ring", slot)
 
     def _read(self, name, sequence, prefixes, start, end):
         for group, cache in enumerate(self._caches):
-            first, _, last = cache.rows(start, end)
+            first, _, last = cache.slots(start, end)
             contents = cache.contents(prefixes, first, last)
-            place = (group, cache.rows_a_block, sequence.tables[group])
-            oldest = sequence.tables[group][first // cache.rows_a_block :][:1]
+            place = (group, cache.slots_per_block, sequence.tables[group])
+            oldest = sequence.tables[group][first // cache.slots_per_block :][:1]
             if len(contents) and not self.holders(group, oldest):
                 self._fault("freed block", name, cache, first)
             self.report.rows_read += len(contents)
-            for row in self._pools[group].wrong_rows(*place, first, contents)[:1]:
-                self._fault("wrong row", name, cache, f"{row} for positions {start} to {end}")
+            for slot in self._pools[group].wrong_slots(*place, first, contents)[:1]:
+                self._fault("wrong row", name, cache, f"{slot} for positions {start} to {end}")
 
-    def _fault(self, kind, name, cache, row):
-        self.report.faults.setdefault(kind, f"request {name}: {cache}, row {row}")
+    def _fault(self, kind, name, cache, slot):
+        self.report.faults.setdefault(kind, f"request {name}: {cache}, slot {slot}")
 
     def sample_tokens(self, grammar_output):
-        return self._with_news(runner_output(self._sampled))
+        return self._with_notices(runner_output(self._sampled))
 
     def take_draft_token_ids(self):
-        """Which are right is decided when they are verified."""
+        """Returns placeholders. `_run` decides at random how many of them are accepted."""
         count = self.speculative_config.num_speculative_tokens
         return DraftTokenIds(list(self._sampled), [[_WRONG_DRAFT] * count for _ in self._sampled])
