@@ -27,28 +27,32 @@ def test_an_unreadable_invoke_comes_back_with_its_tags(production):
     assert choice["message"]["content"] == body["vllm_xargs"]["script"]
 
 
-def test_stock_gets_cases_wrong(stock):
-    with pytest.raises(AssertionError):
-        [assert_parsed(stock, case, {}) for case in CASES]
+def test_stock_reads_a_plain_answer_and_loses_arguments_written_as_json(stock):
+    cases = {case["id"]: case for case in CASES}
+    assert_parsed(stock, cases["spec-chat"], {})
+    assert cases["rec-json-body"]["expect"]["tool_calls"][0]["arguments"]
+    assert ask(stock, cases["rec-json-body"], {}).arguments in ([], [{}])
 
 
-def assert_parsed(server, case, options):
+def ask(server, case, options):
     body = {"chat_template_kwargs": {"thinking": case["thinking"]}, **options}
     if case["tools"]:
         body["tools"] = case["tools"]
-    is_cut = case["finish"] == "length"
-    if is_cut:
+    if case["finish"] == "length":
         counted = server.post("/tokenize", {"prompt": case["output"], "add_special_tokens": False})
         body["max_tokens"] = counted.json()["count"]
+    return server.turn(case["output"], **body)
 
-    turn = server.turn(case["output"], **body)
 
+def assert_parsed(server, case, options):
+    turn = ask(server, case, options)
     # Only a stream's last call may be cut off, and then it must not be runnable.
     if "stream" in options and turn.calls and not is_json(turn.calls[-1]["arguments"]):
         turn.calls.pop()
     calls = [{**call, "arguments": json.loads(call["arguments"])} for call in turn.calls]
     found = {"reasoning": turn.reasoning, "content": turn.content, "tool_calls": calls}
     assert typed(found) == typed(case["expect"])
+    is_cut = case["finish"] == "length"
     assert turn.finish == ("length" if is_cut else "tool_calls" if calls else "stop")
 
 

@@ -110,7 +110,11 @@ def test_the_thinking_field_is_the_switch(production):
 def test_history_makes_the_prompt_that_it_makes_in_chat_and_on_stock_another(production, stock):
     expected = len(production.prompt_ids(**HISTORY_AS_CHAT))
     assert send(production, **HISTORY).json()["usage"]["input_tokens"] == expected
-    assert send(stock, **HISTORY).json().get("usage", {}).get("input_tokens") != expected
+    on_stock = send(stock, **HISTORY)
+    if on_stock.status_code == 400:
+        assert "Input should be 'user' or 'assistant'" in on_stock.text
+    else:
+        assert on_stock.json()["usage"]["input_tokens"] != expected
 
 
 def test_count_tokens_counts_that_prompt(stack, production):

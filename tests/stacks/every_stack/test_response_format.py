@@ -44,12 +44,15 @@ def test_without_thinking_it_holds_from_the_first_token(server):
     assert server.turn("No JSON here.", response_format=FORMAT, max_tokens=4).content[0] == "{"
 
 
-def test_on_stock_drafts_carry_the_answer_past_it(stack):
-    if stack.is_rc3 or stack.since(25):
-        pytest.skip("this stock cannot think, or has the fix")
+def test_on_stock_draft_tokens_escape_it_before_0_26(stack):
+    """vllm has the fix from 0.27.0, and vllm-ascend 0.26.0rc1 has a backport."""
+    if stack.is_rc3:
+        pytest.skip("this stock cannot think")
     options = {"response_format": FORMAT, "max_tokens": 40, **THINK}
     turns = [stack.stock.turn(f"{each}</think>No JSON here.", **options) for each in THOUGHTS]
-    assert any(turn.content.startswith("No") for turn in turns)
+    kept = {turn.content.replace(" ", "") == '{"tide":"high"}' for turn in turns}
+    # Stock is right when the reasoning happens to end with a step.
+    assert kept == ({True} if stack.since(26) else {True, False})
 
 
 @pytest.mark.parametrize(("said", "begins"), [(ANSWER, ANSWER), ("No JSON here.", "{")])

@@ -100,7 +100,12 @@ def test_one_turns_items_are_one_message_and_on_stock_are_not_so_read(production
         **THINK,
     }
     assert respond(production, **body)["usage"]["input_tokens"] == expected
-    assert (send(stock, **body).json().get("usage") or {}).get("input_tokens") != expected
+    on_stock = send(stock, **body)
+    if on_stock.status_code == 400:
+        # pydantic tries a string first, and then rejects the items.
+        assert "Input should be a valid string" in message_of_400(on_stock)
+    else:
+        assert on_stock.json()["usage"]["input_tokens"] != expected
 
 
 @whole_and_streamed
