@@ -1,12 +1,13 @@
 """Rewrites a parsed chat completion as an Anthropic message, whole or as its events."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from http import HTTPStatus
 from uuid import uuid4
 
-from dsv4_patch.apis import Json
+from dsv4_patch.apis import DATA, Json, compact_json
 from dsv4_patch.apis.messages_error import messages_error
 from dsv4_patch.apis.tool_input import portable
 from dsv4_patch.chat.reply_reader import RECOMPUTED
@@ -51,6 +52,18 @@ def whole_message(completion: Json, limits: Limits) -> Json:
     content = blocks or [{"type": "text", "text": ""}]
     ending = _ending(choice, completion["usage"], limits, has_cut_call=False)
     return {**_head(completion), "content": content, **ending, **transfers}
+
+
+async def message_stream(
+    lines: AsyncGenerator[str, None], limits: Limits
+) -> AsyncGenerator[str, None]:
+    """Converts the lines of a parsed chat-completions stream to those of a Messages stream."""
+    events = MessageEvents(limits)
+    async with aclosing(lines):
+        async for line in lines:
+            if line.startswith(DATA + "{"):
+                for event in events.of(json.loads(line[len(DATA) :])):
+                    yield f"event: {event['type']}\n{DATA}{compact_json(event)}\n\n"
 
 
 class MessageEvents:

@@ -1,6 +1,6 @@
 """Rewrites a Responses request as the parts of a chat-completions body."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -11,8 +11,44 @@ from dsv4_patch.chat.request import EFFORTS, past_reasoning, text_parts
 _ROLES = ("system", "developer", "user", "assistant")
 
 
+def read_input(
+    body: Json,
+    instructions: str | None,
+    stored_messages: Iterable[Json],
+    stored_output: Iterable[Json],
+    convert_other: Callable[[Json], list[Json] | None],
+) -> Json:
+    """Returns the chat messages of a request, after those of the stored response that it follows.
+
+    `history` in the result is what a later request inherits: the messages without the instructions.
+    `convert_other` gets each item that `read_item` does not know, and returns None if it fails too.
+    """
+    sent = Field(body)["input"]
+    new = _input_items(sent)
+    messages = list(stored_messages)
+    for item in (*map(Field, stored_output), *new):
+        message = read_item(item)
+        converted = [message] if message else convert_other(item.value)
+        if converted is None:
+            item["type"].refuse(f"this vllm release cannot read a {item['type'].text()!r} item")
+        else:
+            messages += converted
+    history = join_turns(messages)
+    if not history:
+        sent.refuse("must hold at least one item")
+    system = [{"role": "system", "content": instructions}] if instructions else []
+    return {
+        "messages": [*system, *history],
+        "history": history,
+        "continue_final_message": bool(new) and _is_unfinished(new[-1]),
+    }
+
+
 def read_item(item: Field) -> Json | None:
-    """A chat message, or None for a kind that only some releases know, such as a custom call."""
+    """Converts an input item to a chat message.
+
+    Returns None for a kind of item that only some releases know, such as a custom tool's call.
+    """
     kind = item["type"].text() or "message"
     if kind == "message":
         role = item["role"].one_of(_ROLES)
@@ -33,20 +69,20 @@ def read_item(item: Field) -> Json | None:
     return None
 
 
-def input_items(sent: Field) -> list[Field]:
+def _input_items(sent: Field) -> list[Field]:
     if isinstance(sent.value, str):
         return [Field({"role": "user", "content": sent.text()})]
     return list(sent.items())
 
 
-def is_unfinished(last: Field) -> bool:
-    """Such an item is for the model to continue."""
-    is_said = last["type"].value == "reasoning" or last["role"].value == "assistant"
-    return is_said and last["status"].value in ("in_progress", "incomplete")
+def _is_unfinished(last: Field) -> bool:
+    """Whether the model is to continue this item."""
+    is_assistant = last["type"].value == "reasoning" or last["role"].value == "assistant"
+    return is_assistant and last["status"].value in ("in_progress", "incomplete")
 
 
 def join_turns(messages: Iterable[Mapping[str, Any]]) -> list[Json]:
-    """The reasoning, text and calls of one turn are items of their own, but one message."""
+    """Joins the reasoning, text and calls of each assistant turn into one message."""
     joined: list[Json] = []
     for is_assistant, run in groupby(messages, key=lambda each: each["role"] == "assistant"):
         alike = list(run)
@@ -55,15 +91,15 @@ def join_turns(messages: Iterable[Mapping[str, Any]]) -> list[Json]:
 
 
 def _assistant_turns(run: Iterable[Mapping[str, Any]]) -> Iterator[list[Mapping[str, Any]]]:
-    """Reasoning that follows text or a call begins another turn."""
+    """Splits assistant messages into turns. Reasoning after text or a call starts a new one."""
     turn: list[Mapping[str, Any]] = []
-    has_spoken = False
+    has_answered = False
     for message in run:
-        if has_spoken and message.get("reasoning"):
+        if has_answered and message.get("reasoning"):
             yield turn
-            turn, has_spoken = [], False
+            turn, has_answered = [], False
         turn.append(message)
-        has_spoken |= bool(message.get("content") or message.get("tool_calls"))
+        has_answered |= bool(message.get("content") or message.get("tool_calls"))
     yield turn
 
 
@@ -77,7 +113,10 @@ def _joined(turn: list[Mapping[str, Any]]) -> Json:
 
 
 def chat_options(body: Mapping[str, Any], tools: Iterable[Json]) -> Json:
-    """All but the messages. `tools` are in the chat format, and may include hosted ones."""
+    """Returns the chat-completions fields for a request, except the messages.
+
+    `tools` are already in the chat format. Hosted tools among them are left out.
+    """
     request = Field(body)
     functions = [tool for tool in tools if tool["function"].get("type") in (None, "function")]
     choice = request["tool_choice"]

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import groupby, islice
-from typing import Any
 
 from dsv4_patch.chat.protocol import DSML, THINK_CLOSE, THINK_OPEN
+from dsv4_patch.chat.tokenizer import Tokenizer
 
 # A think tag, or the start of a DSML tag up to the end of its marker.
 TAG_MARKER = re.compile(rf"</?(?:think>|｜?{DSML})")
@@ -21,7 +21,7 @@ class Spelling:
     ids and may lack the end. Ids are decoded only when a marker asks, and then only once.
     """
 
-    def __init__(self, tokenizer: Any, skip_special_tokens: bool = True) -> None:
+    def __init__(self, tokenizer: Tokenizer, skip_special_tokens: bool = True) -> None:
         """`tokenizer` is from `tokenizers` or `transformers`. The flag is the detokenizer's."""
         self._tokenizer = tokenizer
         self._skip_special_tokens = skip_special_tokens

@@ -1,7 +1,23 @@
-"""A grammar for the answer, which lets the reasoning before it say anything."""
+"""A grammar that applies to the answer only, and leaves the reasoning before it free."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
+
+
+class Grammar(Protocol):
+    """The methods of vllm's StructuredOutputGrammar. The bitmask is a torch tensor."""
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool: ...
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]: ...
+
+    def rollback(self, num_tokens: int) -> None: ...
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None: ...
+
+    def is_terminated(self) -> bool: ...
+
+    def reset(self) -> None: ...
 
 
 def last_think_tag(ids: Sequence[int], tags: Sequence[int]) -> int | None:
@@ -9,27 +25,28 @@ def last_think_tag(ids: Sequence[int], tags: Sequence[int]) -> int | None:
 
 
 class WaitingGrammar:
-    """It has the methods of the grammar that it wraps, which are vllm's."""
+    """Allows any token up to `</think>`, and passes the later ones to the grammar that it wraps."""
 
-    def __init__(self, grammar: Any, think_close: int) -> None:
+    def __init__(self, grammar: Grammar, think_close: int) -> None:
         self._grammar = grammar
         self._think_close = think_close
-        # The tokens accepted after the tag, or None while the reasoning lasts.
+        # How many tokens were accepted after the tag, or None during the reasoning.
         self._answered: int | None = None
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        thought, answer = self._split(tokens)
-        if self._think_close in thought:
+        reasoning, answer = self._split(tokens)
+        if self._think_close in reasoning:
             self._answered = 0
         if self._answered is None or not answer:
             return True
         is_accepted = bool(self._grammar.accept_tokens(request_id, answer))
-        self._answered += len(answer) * is_accepted
+        if is_accepted:
+            self._answered += len(answer)
         return is_accepted
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        thought, answer = self._split(tokens)
-        return [*thought, *(self._grammar.validate_tokens(answer) if answer else ())]
+        reasoning, answer = self._split(tokens)
+        return [*reasoning, *(self._grammar.validate_tokens(answer) if answer else ())]
 
     def rollback(self, num_tokens: int) -> None:
         if self._answered is not None:

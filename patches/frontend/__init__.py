@@ -1,1 +1,1 @@
-"""Patches that let the engine speak a model's chat format."""
+"""Patches for the API server: prompts, reply parsing, the three chat APIs and request checks."""

@@ -1,27 +1,35 @@
-"""Reads JSON bodies in a thread. FastAPI would parse them on the event loop."""
+"""Parses JSON request bodies in a thread, because FastAPI would parse them on the event loop.
+
+The middleware parses the body, and gives FastAPI `{}` in its place. `json_body` then copies the
+parsed fields into that empty object.
+"""
 
 import asyncio
 import reprlib
-from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.asgi import App, Receive, Send
 from dsv4_patch.apis.body import MAX_BODY_BYTES, read_body
 from dsv4_patch.chat import RequestError
+from dsv4_patch.patches._adapters.serving import HttpRequest
 
-_READ = "dsv4.body"
+_PARSED_BODY = "dsv4.body"
 _ERROR_HANDLERS = "starlette.exception_handlers"
-_MOST_ERRORS_SHOWN = 8
+_MAX_ERRORS_SHOWN = 8
 
 
-def reading_bodies(router: Callable[..., Any]) -> Callable[..., Any]:
-    """ASGI middleware, to go inside all the rest: the operator's own sees the real body."""
+def reading_bodies(router: App) -> App:
+    """Returns ASGI middleware that parses the bodies.
 
-    async def serve(scope: Json, receive: Any, send: Any) -> None:
+    It must be the innermost layer, so that the operator's own middleware sees the real body.
+    """
+
+    async def serve(scope: Json, receive: Receive, send: Send) -> None:
         is_unread = scope["type"] == "http"
 
-        async def receive_checked() -> Any:
-            """The route is known by the time that the body is asked for."""
+        # The route is not known yet. It is known when the app asks for the body.
+        async def receive_checked() -> Json:
             nonlocal is_unread
             is_first, is_unread = is_unread, False
             return await (_read(scope, receive) if is_first and _takes_json(scope) else receive())
@@ -33,23 +41,23 @@ def reading_bodies(router: Callable[..., Any]) -> Callable[..., Any]:
     return serve
 
 
-async def json_body(raw_request: Any) -> Any:
-    """The very object that FastAPI goes on to validate. It gets its fields here."""
+async def json_body(raw_request: HttpRequest) -> Any:
+    """Returns the parsed body. FastAPI validates this same object, so edits to it take effect."""
     if not await raw_request.body():
         return None
     body = await raw_request.json()
-    if _READ in raw_request.scope:
-        body.update(raw_request.scope.pop(_READ))
+    if _PARSED_BODY in raw_request.scope:
+        body.update(raw_request.scope.pop(_PARSED_BODY))
     return body
 
 
 def _takes_json(scope: Json) -> bool:
-    """Only a route with this dependency calls `json_body`."""
+    """Whether the route will call `json_body`, which only `validate_json_request` does."""
     dependencies = getattr(scope.get("route"), "dependencies", ())
     return "validate_json_request" in (each.dependency.__name__ for each in dependencies)
 
 
-async def _read(scope: Json, receive: Callable[..., Any]) -> Any:
+async def _read(scope: Json, receive: Receive) -> Json:
     from fastapi import HTTPException
 
     chunks, size, has_more = [], 0, True
@@ -62,22 +70,22 @@ async def _read(scope: Json, receive: Callable[..., Any]) -> Any:
         if size > MAX_BODY_BYTES:
             raise HTTPException(413, f"body: must be at most {MAX_BODY_BYTES >> 20} MiB")
     try:
-        scope[_READ] = await asyncio.to_thread(read_body, chunks)
+        scope[_PARSED_BODY] = await asyncio.to_thread(read_body, chunks)
     except RequestError as error:
         raise HTTPException(400, str(error)) from None
     return {"type": "http.request", "body": b"{}"}
 
 
 def _shorten_validation_errors(scope: Json) -> None:
-    """Each of pydantic's errors quotes its input, which may be the whole body."""
+    """Shortens pydantic's errors for this request. Each quotes its input, up to the whole body."""
     from fastapi.exceptions import RequestValidationError
 
     by_class, by_status = scope[_ERROR_HANDLERS]
 
-    async def shortened(request: Any, error: Any) -> Any:
+    async def shortened(request: HttpRequest, error: RequestValidationError) -> object:
         shown = [
             each | {"input": reprlib.repr(each.get("input"))} if isinstance(each, dict) else each
-            for each in error.errors()[:_MOST_ERRORS_SHOWN]
+            for each in error.errors()[:_MAX_ERRORS_SHOWN]
         ]
         return await by_class[RequestValidationError](request, RequestValidationError(shown))
 

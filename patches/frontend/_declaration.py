@@ -1,4 +1,4 @@
-"""What the front-end patches' declarations have in common, and where vllm keeps their seams."""
+"""The declaration that front-end patches share, and the vllm symbols that several of them edit."""
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._servers import speaks_v4
@@ -15,7 +15,7 @@ SERVING_CHAT = (
     f"{_OPENAI}.chat_completion.serving:OpenAIServingChat"
     f" | {_OPENAI}.serving_chat:OpenAIServingChat"
 )
-# Every JSON endpoint depends on this, so it runs before pydantic does.
+# FastAPI calls this for every JSON endpoint, before pydantic validates the body.
 BEFORE_VALIDATION = (
     "vllm.entrypoints.serve.utils.api_utils:validate_json_request"
     f" | {_OPENAI}.utils:validate_json_request"
@@ -32,7 +32,7 @@ def frontend_patch(
     *,
     symptom: str,
     upstream: str,
-    delete_when: str = "vllm does it right",
+    delete_when: str = "vllm has the fix",
     needed_with: str = _V4_MODEL,
     not_needed_with: str | None = None,
     builds_on: tuple[str, ...] = (),

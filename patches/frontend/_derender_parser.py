@@ -1,8 +1,11 @@
-"""Our parser behind vllm's `Parser` interface, for replies that come as ids with their request."""
+"""Our reply parser as a subclass of vllm's `Parser`, for the derender endpoint.
+
+That endpoint gets the token ids of a reply, together with the request that they answer.
+"""
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.chat import ReplyContext, Spelling, encode
@@ -10,36 +13,42 @@ from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Event, Reply
 from dsv4_patch.chat.request import read_tools
+from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call
+from dsv4_patch.patches._adapters.serving import ModelHandler, default_template_kwargs
 from dsv4_patch.patches.frontend._call_grammar import use_call_grammar
-from dsv4_patch.patches.frontend._request_body import chat_body, server_defaults
+from dsv4_patch.patches.frontend._request_body import chat_body
 from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter
 
 
-def with_our_parser(derenderer: Any, writer: PromptWriter, turn: Turn) -> type:
-    """A subclass of the derenderer's parser class. vllm makes one instance for each choice."""
+class Derenderer(ModelHandler, Protocol):
+    parser: type | None
+
+
+def with_our_parser(derenderer: Derenderer, writer: PromptWriter, turn: Turn) -> type:
+    """Returns a subclass of the derenderer's parser class. vllm makes an instance per choice."""
     stock: Any = derenderer.parser
     protocol = sys.modules["vllm.parser.abstract_parser"]
 
-    def context_of(request: Any) -> ReplyContext:
-        """Where the prompt that the render endpoint wrote for this request left off."""
-        may_call = turn.takes_calls and request.tool_choice != "none"
+    def context_of(request: ChatRequest) -> ReplyContext:
+        """Works out how the prompt ended, which the render endpoint wrote for this request."""
+        may_call = turn.parses_calls and request.tool_choice != "none"
         tools = [tool.model_dump() for tool in request.tools or () if may_call]
         options = dict(request.chat_template_kwargs or {})
         if not request.messages:
-            # The render endpoint has put its own decision in these.
+            # The render endpoint has recorded its thinking mode in the options.
             return ReplyContext(bool(options.get("thinking")), read_tools(Field(tools, "tools")))
-        # Reading takes the messages out of the options, and the next choice needs them too.
+        # `chat_body` removes the messages from the options, and the next choice needs them too.
         own = request.model_copy(update={"chat_template_kwargs": options})
         body = chat_body(derenderer, own, request.messages, tools, {})
         body.pop("tool_choice", None)
-        return encode(writer.read(body, server_defaults(derenderer)), writer.revision).reply
+        return encode(writer.read(body, default_template_kwargs(derenderer)), writer.revision).reply
 
     class V4Parser(stock):  # type: ignore[misc]
         _choice: ChoiceParser | None = None
-        _is_stocks: bool | None = None
+        _uses_json: bool | None = None
 
-        def parse(self, model_output: str, request: Any, **options: Any) -> Any:
+        def parse(self, model_output: str, request: ChatRequest, **options: Any) -> object:
             if self._calls_in_json(request):
                 return super().parse(model_output, request, **options)
             ids = options["model_output_token_ids"]
@@ -47,7 +56,7 @@ def with_our_parser(derenderer: Any, writer: PromptWriter, turn: Turn) -> type:
             calls = [protocol.FunctionCall(**call._asdict()) for call in reply.calls]
             return reply.reasoning, reply.content, calls or None
 
-        def parse_delta(self, **delta: Any) -> Any:
+        def parse_delta(self, **delta: Any) -> object:
             request = delta["request"]
             if self._calls_in_json(request):
                 return super().parse_delta(**delta)
@@ -63,28 +72,29 @@ def with_our_parser(derenderer: Any, writer: PromptWriter, turn: Turn) -> type:
             calls = [call for part in parts for call in part.get("tool_calls", ())]
             return protocol.DeltaMessage(**texts, tool_calls=calls) if parts else None
 
-        def _read(self, text: str, ids: Sequence[int], request: Any, finished: bool) -> list[Event]:
-            """The interface has no finish reason, but the model's own end is in the ids."""
+        def _read(
+            self, text: str, ids: Sequence[int], request: ChatRequest, finished: bool
+        ) -> list[Event]:
+            """Parses the next text. vllm passes no finish reason, so we look for EOS in the ids."""
             reader = self._choice_parser(request).reader
             self._spelling.add(ids)
             by_model = self.model_tokenizer.eos_token_id in ids[-1:]
             reason = ("stop" if by_model else "length") if finished else None
             return reader.read(text.removesuffix(EOS) if by_model else text, reason, None)
 
-        def _choice_parser(self, request: Any) -> ChoiceParser:
+        def _choice_parser(self, request: ChatRequest) -> ChoiceParser:
             if self._choice is None:
                 self._spelling = Spelling(self.model_tokenizer, skip_special_tokens=False)
                 options = turn.options_for(request, context_of(request), {0: self._spelling})
                 self._choice = ChoiceParser(options)
             return self._choice
 
-        def _calls_in_json(self, request: Any) -> bool:
-            """Without a DSML grammar, the render endpoint forces a call with vllm's JSON one."""
-            if self._is_stocks is None:
-                is_forced = request.tool_choice not in ("auto", "none", None)
-                self._is_stocks = is_forced and not use_call_grammar(
+        def _calls_in_json(self, request: ChatRequest) -> bool:
+            """Whether the call is in JSON, as a forced call is if vllm has no DSML grammar."""
+            if self._uses_json is None:
+                self._uses_json = forces_a_call(request) and not use_call_grammar(
                     request.model_copy(), stock, self.model_tokenizer
                 )
-            return self._is_stocks
+            return self._uses_json
 
     return V4Parser

@@ -1,145 +1,138 @@
-"""vllm's prompt step, through which every API's messages go."""
+"""Writes our prompt in `preprocess_chat`, where vllm turns the messages of any API into one."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.generation import Generation
 from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_choices
 from dsv4_patch.chat.protocol import THINK_OPEN
 from dsv4_patch.chat.request import read_tools
+from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.patches._adapters.api_requests import (
+    ToolRequest,
+    cache_salt,
+    choices_field,
+    is_chat,
+    may_be_truncated,
+    skips_special_tokens,
+    wants_token_strings,
+)
+from dsv4_patch.patches._adapters.front_end import Preprocessed, WrittenPrompt, front_end
+from dsv4_patch.patches._adapters.serving import (
+    AsyncMethod,
+    ModelHandler,
+    default_template_kwargs,
+    parser_argument,
+    without_parser_arguments,
+)
 from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
-from dsv4_patch.patches.frontend._request_body import chat_body, declares, server_defaults
-from dsv4_patch.patches.frontend._turn import Turn, set_thinking
+from dsv4_patch.patches.frontend._request_body import chat_body, set_thinking
+from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
-_PARSERS = ("parser", "tool_parser", "reasoning_parser")
-# /tokenize looks each one up on the event loop.
-_MOST_TOKEN_STRINGS = 1 << 18
-Preprocessed = tuple[Any, list[Any]]
-
-
-class Written(list[Json]):
-    """Stands for the messages, of which stock needs only the last, and carries their prompt."""
-
-    def __init__(self, conversation: Conversation, prompt: Prompt, ids: list[int]) -> None:
-        last = conversation.messages[-1]
-        super().__init__([{"role": last.role, "content": last.content}])
-        self.engine_prompt = {"prompt_token_ids": ids, "prompt": prompt.text}
+# /tokenize looks up the string of each token on the event loop.
+_MAX_TOKEN_STRINGS = 1 << 18
 
 
 async def preprocess_chat(
-    stock: Callable[..., Any], render: Any, request: Any, *args: Any, **options: Any
+    stock: AsyncMethod, handler: ModelHandler, request: ToolRequest, *args: Any, **options: Any
 ) -> Preprocessed:
-    """On vllm 0.13.0 the arguments are the tokenizer and the messages; later, the messages."""
-    has_renderer = hasattr(render, "renderer")
-    tokenizer = render.renderer.tokenizer if has_renderer else args[0]
-    writer, turn = writer_for(render.model_config), Turn.current()
+    """Wraps vllm's method of this name. On every release, the last of `args` is the messages."""
+    tokenizer = front_end().tokenizer(handler, args)
+    writer, turn = writer_for(handler.model_config), Turn.current()
     try:
         if writer is None:
-            skips_special_tokens = getattr(request, "skip_special_tokens", None)
-            rendered: Preprocessed = await stock(render, request, *args, **options)
-            if turn and turn.reads_reply:
-                # Stock's parser turns this off, which lets BOS into the text.
-                request.skip_special_tokens = skips_special_tokens
-                _after_another_encoder(turn, request, tokenizer, rendered, options)
+            skips = skips_special_tokens(request)
+            rendered: Preprocessed = await stock(handler, request, *args, **options)
+            if turn and turn.parses_reply:
+                # vllm's parser has turned this off, which would let BOS into the text.
+                request.skip_special_tokens = skips
+                _track_stock_prompt(turn, request, tokenizer, rendered, options)
             return rendered
-        written = await _write(writer, render, request, args[-1], tokenizer, options)
+        prompt = await _write(writer, handler, request, args[-1], tokenizer, options)
     except RequestError as error:
-        raise _as_vllm_error(error, has_renderer) from ValueError(error.problem)
-    if turn and turn.reads_reply:
-        options = {name: None if name in _PARSERS else each for name, each in options.items()}
-    if has_renderer:
-        return await stock(render, request, written, **options)  # type: ignore[no-any-return]
-    if options.get("tool_parser") and request.tool_choice != "none":
-        options["tool_parser"](tokenizer).adjust_request(request=request)
-    ids = written.engine_prompt["prompt_token_ids"]
-    engine_prompt = await render._normalize_prompt_tokens_to_input(request, ids, tokenizer=None)
-    engine_prompt["prompt"] = written.engine_prompt["prompt"]
-    if getattr(request, "cache_salt", None) is not None:
-        engine_prompt["cache_salt"] = request.cache_salt
-    return list(written), [engine_prompt]
+        raise front_end().prompt_error(error) from ValueError(error.problem)
+    if turn and turn.parses_reply:
+        options = without_parser_arguments(options)
+    return await front_end().finish_prompt(stock, handler, request, prompt, tokenizer, options)
 
 
 async def _write(
-    writer: PromptWriter, render: Any, request: Any, messages: Any, tokenizer: Any, options: Json
-) -> Written:
+    writer: PromptWriter,
+    handler: ModelHandler,
+    request: ToolRequest,
+    messages: list[Json],
+    tokenizer: HfTokenizer,
+    options: Json,
+) -> WrittenPrompt:
     turn = Turn.current()
-    reads_reply = turn is not None and turn.reads_reply
-    body = chat_body(
-        render, request, messages, options.get("tool_dicts"), turn.sent if turn else {}
-    )
-    if not reads_reply and body.get("tool_choice") != "none":
-        # Whoever reads the reply forces a call in its own way.
+    parses_reply = turn is not None and turn.parses_reply
+    set_aside = turn.set_aside if turn else {}
+    body = chat_body(handler, request, messages, options.get("tool_dicts"), set_aside)
+    if not parses_reply and body.get("tool_choice") != "none":
+        # The parser that reads the reply has its own way to force a call.
         body.pop("tool_choice", None)
-    # /tokenize counts a prompt that does not fit, and one that is to be truncated may be too long.
-    is_truncated = getattr(request, "truncate_prompt_tokens", None) is not None
-    must_fit = turn and not is_truncated and getattr(request, "truncation", None) != "auto"
-    limit = render.model_config.max_model_len if must_fit else None
+    # A prompt may be too long if it is only counted, as by /tokenize, or if it will be truncated.
+    must_fit = turn is not None and not may_be_truncated(request)
+    limit = handler.model_config.max_model_len if must_fit else None
 
     def write() -> tuple[Conversation, Prompt, list[int]]:
-        conversation = writer.read(body, server_defaults(render))
-        if turn and reads_reply and conversation.tools:
-            parser = options.get("parser") or options.get("tool_parser")
+        conversation = writer.read(body, default_template_kwargs(handler))
+        if turn and parses_reply and conversation.tools:
+            parser = parser_argument(options)
             # Without a reasoning parser, a grammar would start inside the reasoning.
-            may_wait = turn.splits_reasoning or not conversation.thinking
-            if parser and may_wait and use_call_grammar(request, parser, tokenizer):
+            may_use_grammar = turn.splits_reasoning or not conversation.thinking
+            if parser and may_use_grammar and use_call_grammar(request, parser, tokenizer):
                 conversation = replace(conversation, must_call=False)
             elif conversation.must_call:
                 drop_answer_format(request)
-        # As in the prefix cache, an adapter has its own entries. /tokenize needs no API key, and
-        # must not tell what has been sent to the endpoints that do.
-        salt = (getattr(request, "cache_salt", None), request.model, turn is not None)
+        # Each LoRA adapter has its own entries in the token cache, as in the prefix cache. So has
+        # /tokenize: it needs no API key, and must not reveal what the other endpoints were sent.
+        salt = (cache_salt(request), request.model, turn is not None)
         return conversation, *writer.write(conversation, limit, salt)
 
     conversation, prompt, ids = await asyncio.to_thread(write)
-    if getattr(request, "return_token_strs", None) and len(ids) > _MOST_TOKEN_STRINGS:
-        raise RequestError("return_token_strs", f"takes at most {_MOST_TOKEN_STRINGS:,} tokens")
-    if must_fit and declares(request, "n") and len(ids) <= render.model_config.max_model_len:
-        check_choices(Field(request.n, "n"), len(ids))
-    if declares(request, "messages"):
+    if wants_token_strings(request) and len(ids) > _MAX_TOKEN_STRINGS:
+        raise RequestError("return_token_strs", f"takes at most {_MAX_TOKEN_STRINGS:,} tokens")
+    if limit and len(ids) <= limit:
+        check_choices(Field(choices_field(request), "n"), len(ids))
+    if is_chat(request):
         set_thinking(request, prompt.reply.thinking)
-    if turn and reads_reply:
+    if turn and parses_reply:
         last = conversation.messages[-1]
-        _leave_raw(request)
-        turn.prompt_ends(prompt.reply, ids, tokenizer, _echo(last.role, last.content))
-    return Written(conversation, prompt, ids)
+        _ask_for_raw_text(request)
+        echo = _echo_text(last.role, last.content)
+        turn.generations.append(Generation(prompt.reply, ids, tokenizer, echo))
+    return WrittenPrompt(conversation, prompt, ids)
 
 
-def _after_another_encoder(
-    turn: Turn, request: Any, tokenizer: Any, rendered: Preprocessed, options: Json
+def _track_stock_prompt(
+    turn: Turn, request: ToolRequest, tokenizer: HfTokenizer, rendered: Preprocessed, options: Json
 ) -> None:
+    """Prepares to parse the reply to a prompt that vllm wrote, for example from a chat template."""
     history, (engine_prompt,) = rendered
-    may_call = turn.takes_calls and request.tool_choice != "none"
-    ending = tokenizer.decode(engine_prompt["prompt_token_ids"][-8:])
+    ids = engine_prompt["prompt_token_ids"]
+    may_call = turn.parses_calls and request.tool_choice != "none"
     context = ReplyContext(
-        thinking=ending.rstrip().endswith(THINK_OPEN),
+        thinking=tokenizer.decode(ids[-8:]).rstrip().endswith(THINK_OPEN),
         tools=read_tools(Field(options["tool_dicts"], "tools")) if may_call else (),
     )
     last = history[-1] if history else {}
-    _leave_raw(request)
-    echo = _echo(last.get("role"), last.get("content"))
-    turn.prompt_ends(context, engine_prompt["prompt_token_ids"], tokenizer, echo)
+    _ask_for_raw_text(request)
+    echo = _echo_text(last.get("role"), last.get("content"))
+    turn.generations.append(Generation(context, ids, tokenizer, echo))
 
 
-def _leave_raw(request: Any) -> None:
-    """From here on, stock is to add nothing to the text of a chat reply and find no call in it."""
-    if declares(request, "messages"):
+def _ask_for_raw_text(request: ToolRequest) -> None:
+    """Stops vllm from adding text to a chat reply, and from looking for tool calls in it."""
+    if is_chat(request):
         request.tool_choice, request.echo = "none", False
 
 
-def _echo(role: str | None, content: Any) -> str:
-    """What `echo` puts before the reply, given the last message."""
+def _echo_text(role: str | None, content: object) -> str:
+    """Returns what `echo` puts before the reply, given the last message."""
     return content if role == "assistant" and isinstance(content, str) else ""
-
-
-def _as_vllm_error(error: RequestError, has_renderer: bool) -> Exception:
-    if not has_renderer:
-        # Every caller answers with the error and its cause, joined by a space.
-        return ValueError(f"{error.field}:")
-    from vllm.exceptions import VLLMValidationError
-
-    return VLLMValidationError(str(error))  # type: ignore[no-any-return]

@@ -1,46 +1,65 @@
-"""Reads what a prompt depends on from vllm's request and serving objects."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Turns one of vllm's request objects into the chat-completions body that our encoder reads."""
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.responses_request import chat_options
-from dsv4_patch.patches.frontend._set_aside import take_back
+from dsv4_patch.apis.set_aside import take_back
+from dsv4_patch.patches._adapters.api_requests import (
+    ApiRequest,
+    ChatRequest,
+    is_responses,
+    template_kwargs,
+)
+from dsv4_patch.patches._adapters.serving import ModelHandler, reasoning_effort_map
 
-_FIELDS = {
-    *("tool_choice", "reasoning_effort", "thinking", "response_format", "chat_template_kwargs"),
-    *("add_generation_prompt", "continue_final_message", "reasoning", "text"),
+_PROMPT_FIELDS = {
+    "add_generation_prompt",
+    "chat_template_kwargs",
+    "continue_final_message",
+    "reasoning",
+    "reasoning_effort",
+    "response_format",
+    "text",
+    "thinking",
+    "tool_choice",
 }
 
 
-def chat_body(render: Any, request: Any, messages: Any, tools: Any, sent: Json) -> Json:
-    """A request of any API as a chat-completions body. `sent` wins over the request's fields."""
-    sent = take_back(request) | sent
-    body = {"messages": messages, "tools": tools}
-    body |= request_fields(request) | sent
-    if declares(request, "input"):
+def chat_body(
+    handler: ModelHandler,
+    request: ApiRequest,
+    messages: list[Json],
+    tools: list[Json] | None,
+    set_aside: Json,
+) -> Json:
+    """Returns a request of any API as a chat-completions body. `set_aside` overrides its fields."""
+    set_aside = take_back(template_kwargs(request)) | set_aside
+    body: Json = {"messages": messages, "tools": tools}
+    body |= prompt_fields(request) | set_aside
+    if is_responses(request):
         body |= chat_options(body, tools or ())
         if "history" in body:
-            # Stock stores this very list, for a later request's previous_response_id.
+            # vllm stores this same list, for a later request's previous_response_id.
             messages[:] = body["history"]
-    renames = getattr(getattr(render, "chat_template_config", None), "reasoning_effort_map", None)
-    if renames and isinstance(effort := body.get("reasoning_effort"), str):
-        body["reasoning_effort"] = renames.get(effort, effort)
+    return with_mapped_effort(handler, body)
+
+
+def with_mapped_effort(handler: ModelHandler, body: Json) -> Json:
+    """Applies the server's `--reasoning-effort-map` to a chat-completions body."""
+    if isinstance(effort := body.get("reasoning_effort"), str):
+        return body | {"reasoning_effort": reasoning_effort_map(handler).get(effort, effort)}
     return body
 
 
-def server_defaults(serving: Any) -> Mapping[str, Any]:
-    """What `--default-chat-template-kwargs` has set."""
-    render = getattr(serving, "online_renderer", getattr(serving, "openai_serving_render", serving))
-    config = getattr(render, "chat_template_config", render)
-    return getattr(config, "default_chat_template_kwargs", None) or {}
+def prompt_fields(request: ApiRequest) -> Json:
+    """Returns the fields that the prompt depends on, except the messages and the tools."""
+    return request.model_dump(include=_PROMPT_FIELDS, by_alias=True, exclude_unset=True)
 
 
-def request_fields(request: Any) -> Json:
-    fields: Json = request.model_dump(include=_FIELDS, by_alias=True, exclude_unset=True)
-    return fields
+def thinking_switches(thinking: bool) -> Json:
+    """Returns the `chat_template_kwargs` from which vllm's parsers learn the thinking mode."""
+    return {"thinking": thinking, "enable_thinking": thinking}
 
 
-def declares(request: Any, field: str) -> bool:
-    """`hasattr` would also find any extra field that a client has sent."""
-    return field in type(request).model_fields
+def set_thinking(request: ChatRequest, thinking: bool) -> None:
+    options = request.chat_template_kwargs or {}
+    request.chat_template_kwargs = {**options, **thinking_switches(thinking)}

@@ -1,31 +1,34 @@
-"""The tools and the format that a streamed response repeats in three of its events."""
+"""Adds the request's tools and format to the three stream events that repeat them."""
 
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from dsv4_patch.patches._adapters.responses import ResponsesRequest, repeated_tools
+
 
 class LateEcho:
-    """Has stock make the events without them, and puts them in afterwards.
+    """A mixin that lets vllm make the events without the tools and format, and adds them after.
 
-    Stock dumps them and validates the dump, twice and on the event loop. That takes 0.1 s for 1,000
-    tools, and older releases fail on their own dump of a JSON schema, which cuts the stream.
+    vllm would dump them and validate the dump, twice, on the event loop. That takes 0.1 s for 1,000
+    tools. Older releases also fail on their own dump of a JSON schema, which breaks the stream.
     """
 
-    whole_request: Any
+    whole_request: ResponsesRequest
 
     async def responses_stream_generator(
-        self, request: Any, *args: Any, **kwargs: Any
-    ) -> AsyncGenerator[Any, None]:
+        self, request: ResponsesRequest, *args: Any, **kwargs: Any
+    ) -> AsyncGenerator[object, None]:
         self.whole_request = request
-        tools = request.template_tools() if hasattr(request, "template_tools") else request.tools
+        tools = repeated_tools(request)
         bare = request.model_copy(update={"tools": [], "text": None})
         events = super().responses_stream_generator(bare, *args, **kwargs)  # type: ignore[misc]
         async with aclosing(events):
             async for event in events:
+                # Only some kinds of event hold the response.
                 if response := getattr(event, "response", None):
                     response.tools, response.text = tools, request.text
-                    # Writing such an event takes a while, so other streams get a turn first.
+                    # Serialising such an event is slow, so let the other streams run first.
                     await asyncio.sleep(0)
                 yield event

@@ -1,129 +1,137 @@
-"""One request whose reply is ours to read: stock serves it with its parsers out of the way."""
+"""The state of one chat request, shared by the code that writes its prompt and parses its reply."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeVar, cast
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.generation import Generation
 from dsv4_patch.chat import ReplyContext, Spelling
 from dsv4_patch.chat.reply_reader import RECOMPUTED, ReplyOptions
-from dsv4_patch.patches.frontend._generation import Generation, WatchedEngine, thinking_switches
-from dsv4_patch.patches.frontend._request_body import declares
+from dsv4_patch.patches._adapters.api_requests import (
+    ApiRequest,
+    allows_parallel_calls,
+    includes_reasoning,
+    stop_strings,
+    wants_echo,
+)
+from dsv4_patch.patches._adapters.serving import (
+    EngineClient,
+    EngineServing,
+    ModelHandler,
+    engine_of,
+    has_recompute_scheduler,
+    parser_names,
+    remove_parsers,
+)
+from dsv4_patch.patches.frontend._tracked_engine import TrackedEngine
 from dsv4_patch.patches.frontend._writer import writer_for
 
+_Serving = TypeVar("_Serving", bound=EngineServing)
 _CURRENT: ContextVar["Turn | None"] = ContextVar("dsv4_turn", default=None)
 
 
 @dataclass
 class Turn:
-    # If not, a parser that the operator chose is to read the reply.
-    reads_reply: bool
-    splits_reasoning: bool
-    takes_calls: bool
-    # The server is a decode node that may hand a request back to its proxy.
-    recomputes: bool = False
-    # Fields of the chat-completions body that stock's request does not hold.
-    sent: Json = field(default_factory=dict)
+    """One request for the assistant's next turn, in any of the chat APIs."""
 
-    # The prompt step adds one for each conversation, of which only a batch has several.
+    # Whether our parser reads the reply. If not, the parsers that the operator chose read it.
+    parses_reply: bool
+    # Whether the server has a reasoning parser, and whether it has a tool parser.
+    splits_reasoning: bool
+    parses_calls: bool
+    # Whether the server is a decode node that may hand the request back to its proxy.
+    may_recompute: bool = False
+    # The fields of the chat-completions body that vllm's request object does not hold.
+    set_aside: Json = field(default_factory=dict)
+    # `preprocess_chat` adds one for each conversation. Only a batch request has several.
     generations: list[Generation] = field(default_factory=list)
 
     @classmethod
-    def of(cls, serving: Any, is_forced: bool) -> "Turn":
-        tools, reasoning = _parser_names(serving)
-        if writer_for(serving.model_config):
+    def of(cls, handler: ModelHandler, is_forced: bool) -> "Turn":
+        """Starts a turn on this server. `is_forced` says that `tool_choice` demands a call."""
+        tools, reasoning = parser_names(handler)
+        if writer_for(handler.model_config):
             knows_reasoning = not reasoning or _is_v4(reasoning) or "deepseek" in reasoning
-            reads_reply = knows_reasoning and (not tools or _is_v4(tools))
+            parses_reply = knows_reasoning and (not tools or _is_v4(tools))
         else:
-            # Another encoder need not take a prefilled call, so forcing one is left to vllm.
-            reads_reply = _is_v4(tools or reasoning) and not is_forced
-        engine = getattr(serving, "engine_client", None)
-        scheduler = engine and engine.vllm_config.scheduler_config.scheduler_cls
+            # We force a call by opening it in the prompt, and this prompt is not ours to write.
+            parses_reply = _is_v4(tools or reasoning) and not is_forced
+        engine = engine_of(handler)
         return cls(
-            reads_reply,
+            parses_reply,
             splits_reasoning=bool(reasoning),
-            takes_calls=bool(tools),
-            recomputes="Recompute" in str(scheduler),
+            parses_calls=bool(tools),
+            may_recompute=engine is not None and has_recompute_scheduler(engine),
         )
 
     @staticmethod
     def current() -> "Turn | None":
+        """Returns the turn that is being served. A request such as /tokenize has none."""
         return _CURRENT.get()
 
     @contextmanager
-    def begun(self) -> Iterator[None]:
+    def as_current(self) -> Iterator[None]:
         token = _CURRENT.set(self)
         try:
             yield
         finally:
             _CURRENT.reset(token)
 
-    def prompt_ends(
-        self, context: ReplyContext, ids: Sequence[int], tokenizer: Any, echo: str
-    ) -> None:
-        self.generations.append(Generation(context, ids, tokenizer, echo))
+    def without_parsers(self, serving: _Serving) -> _Serving:
+        """Returns a copy of the serving object for this request, which gives the raw text."""
+        raw = copy.copy(serving)
+        remove_parsers(raw)
+        engine = TrackedEngine(serving.engine_client, self.generations, self.splits_reasoning)
+        raw.engine_client = cast(EngineClient, engine)
+        return raw
 
-    def reply_options(self, request: Any, conversation: int = 0) -> ReplyOptions:
+    def reply_options(self, request: ApiRequest, conversation: int = 0) -> ReplyOptions:
+        """Returns the options for parsing a reply that this server generates."""
         generation = self.generations[conversation]
-        stops = getattr(request, "stop", None) or ()
         return replace(
             self.options_for(request, generation.context, generation.spellings),
-            echo=generation.echo if declares(request, "echo") and request.echo else "",
-            may_be_recomputed=self.recomputes and RECOMPUTED not in stops,
+            echo=generation.echo if wants_echo(request) else "",
+            may_be_recomputed=self.may_recompute and RECOMPUTED not in stop_strings(request),
             resumed=generation.resumed_text,
         )
 
     def options_for(
-        self, request: Any, context: ReplyContext, spellings: Mapping[int, Spelling]
+        self, request: ApiRequest, context: ReplyContext, spellings: Mapping[int, Spelling]
     ) -> ReplyOptions:
-        """For a reply that need not have been generated here."""
+        """Returns the options for parsing a reply that any server may have generated."""
         return ReplyOptions(
             context,
             reasoning_fields=("reasoning",) if self.splits_reasoning else (),
-            include_reasoning=getattr(request, "include_reasoning", True),
-            parallel_calls=getattr(request, "parallel_tool_calls", None) is not False,
+            include_reasoning=includes_reasoning(request),
+            parallel_calls=allows_parallel_calls(request),
             spellings=spellings,
         )
 
     def reasoning_tokens(self) -> int:
         return sum(generation.reasoning_tokens.total() for generation in self.generations)
 
+    def with_reasoning_tokens(self, usage: Json, choice: int | None = None) -> Json:
+        """Adds the reasoning tokens to a chat completion's usage: of one choice, or of all."""
+        if not self.splits_reasoning:
+            return usage
+        first = self.generations[0]
+        counted = self.reasoning_tokens() if choice is None else first.reasoning_tokens[choice]
+        # Early in a stream, our count is ahead of vllm's. vllm's count leaves out the tokens of a
+        # resumed reply, which the proxy adds later.
+        generated = usage["completion_tokens"] + first.resumed_length
+        return {**usage, "completion_tokens_details": {"reasoning_tokens": min(counted, generated)}}
+
     def tokens_before_answer(self) -> int:
-        """Of the first choice so far: the reasoning's, and the tag that ends it."""
+        """Counts the first choice's reasoning tokens so far, plus one for `</think>`."""
         (generation,) = self.generations
         if not (self.splits_reasoning and generation.context.thinking):
             return 0
         return generation.reasoning_tokens[0] + 1
 
-    def without_parsers(self, serving: Any) -> Any:
-        """A copy for this request alone. vllm 0.13.0 must still see that it has a tool parser."""
-        raw = copy.copy(serving)
-        for name in ("parser", "parser_cls", "reasoning_parser", "reasoning_parser_cls"):
-            if hasattr(raw, name):
-                setattr(raw, name, None)
-        raw.engine_client = WatchedEngine(
-            serving.engine_client, self.generations, self.splits_reasoning
-        )
-        return raw
 
-
-def set_thinking(request: Any, thinking: bool) -> None:
-    options = request.chat_template_kwargs or {}
-    request.chat_template_kwargs = {**options, **thinking_switches(thinking)}
-
-
-def _parser_names(serving: Any) -> tuple[str, str]:
-    """The names of the tool and reasoning parsers' classes."""
-    unified = getattr(serving, "parser_cls", None) or getattr(serving, "parser", None)
-    tools, reasoning = (
-        getattr(unified, f"{kind}_cls", None) if unified else getattr(serving, kind, None)
-        for kind in ("tool_parser", "reasoning_parser")
-    )
-    return getattr(tools, "__name__", "").lower(), getattr(reasoning, "__name__", "").lower()
-
-
-def _is_v4(name: str) -> bool:
-    return name.removeprefix("deepseek").startswith("v4") and "v41" not in name
+def _is_v4(parser_name: str) -> bool:
+    return parser_name.removeprefix("deepseek").startswith("v4") and "v41" not in parser_name

@@ -1,16 +1,19 @@
-"""The derender endpoint, which makes a chat reply of the ids that `/inference/v1/generate` gave.
+"""Uses our parser in the derender endpoint, which turns generated token ids into a chat reply.
 
-Later releases parse for that endpoint itself too, with the same parser class.
+The ids come from `/inference/v1/generate`. Later releases can also parse in that endpoint, and use
+the same parser class there.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.set_aside import set_derender_aside
 from dsv4_patch.overlay.declaration import member
-from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, frontend_patch
-from dsv4_patch.patches.frontend._derender_parser import with_our_parser
-from dsv4_patch.patches.frontend._set_aside import before_validation, set_chat_aside
+from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
+from dsv4_patch.patches.frontend._declaration import frontend_patch
+from dsv4_patch.patches.frontend._derender_parser import Derenderer, with_our_parser
+from dsv4_patch.patches.frontend._hooks import edits_body
 from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -19,7 +22,7 @@ _VLLM_0_24 = "vllm.entrypoints.serve.render.serving:OpenAIServingRender"
 
 patch = frontend_patch(
     "derender",
-    symptom="the derender endpoint loses calls, and returns calls that the model only quoted.",
+    symptom="the derender endpoint loses tool calls, and returns calls that the model only quoted.",
     upstream="none",
     needed_with=f"{_DERENDERER} | {_VLLM_0_24}.derender_chat_response",
     builds_on=("chat-completions",),
@@ -27,31 +30,32 @@ patch = frontend_patch(
 _PARSER = "vllm.parser.abstract_parser:Parser"
 patch.uses(f"{_PARSER}.parse", "model_output", "request", "model_output_token_ids")
 patch.uses(f"{_PARSER}.parse_delta", "delta_text", "delta_token_ids", "request", "finished")
+_PARSER_CLASS = patch.edits_instances("OnlineDerenderer", "parser")
 
 
-def _set_aside(body: Json, _: Any) -> None:
-    if isinstance(body.get("chat_request"), dict):
-        set_chat_aside(body["chat_request"])
-
-
-patch.replaces(BEFORE_VALIDATION, pinned=False)(
-    before_validation(("/v1/chat/completions/derender",), _set_aside)
-)
+@edits_body(patch, "/v1/chat/completions/derender")
+def set_aside(body: Json, _: HttpRequest) -> None:
+    set_derender_aside(body)
 
 
 @patch.wraps(member(f"{_DERENDERER} | {_VLLM_0_24}", "__init__"), pinned=False)
-def use_our_parser(init: Callable[..., None], derenderer: Any, *args: Any, **kwargs: Any) -> None:
+def use_our_parser(
+    init: Callable[..., None], derenderer: Derenderer, *args: Any, **kwargs: Any
+) -> None:
     init(derenderer, *args, **kwargs)
     writer = writer_for(derenderer.model_config)
-    if writer and derenderer.parser and (turn := Turn.of(derenderer, is_forced=False)).reads_reply:
-        derenderer.parser = with_our_parser(derenderer, writer, turn)
+    if writer and derenderer.parser and (turn := Turn.of(derenderer, is_forced=False)).parses_reply:
+        _PARSER_CLASS.replace(derenderer, with_our_parser(derenderer, writer, turn))
 
 
 @patch.wraps(f"{_DERENDERER}.derender_chat", pinned=False, optional=True)
 async def finish_with_tool_calls(
-    derender: Callable[..., Any], derenderer: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """Releases that return only the choices pass the engine's reason on, whatever was parsed."""
+    derender: AsyncMethod, derenderer: Derenderer, *args: Any, **kwargs: Any
+) -> object:
+    """Changes the finish reason of a choice with calls from `stop` to `tool_calls`.
+
+    The releases that return a plain list of choices pass the engine's reason on unchanged.
+    """
     choices = await derender(derenderer, *args, **kwargs)
     if isinstance(choices, list) and writer_for(derenderer.model_config):
         for choice in choices:

@@ -1,12 +1,12 @@
-"""`--tokenizer-mode deepseek_v4` on the releases that have a mode of that name."""
+"""Writes our prompts for `--tokenizer-mode deepseek_v4`, on releases that have that mode."""
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
 from dsv4_patch.patches.frontend._declaration import OWN_V4_TOKENIZER, PACKAGE, frontend_patch
 
 patch = frontend_patch(
     "renderer",
-    symptom="typed text forges control tokens, prompts are not the trained ones, and every turn "
-    "tokenises the whole chat again.",
+    symptom="text in a request can become control tokens, prompts differ from those that the model "
+    "was trained on, and every turn tokenises the whole chat again.",
     upstream="https://github.com/vllm-project/vllm/issues/46256",
     needed_with=OWN_V4_TOKENIZER,
 )

@@ -1,21 +1,21 @@
-"""`/v1/responses`. Stock keeps the store, background runs and usage; we read the input items and
-write the output items.
+"""Serves `/v1/responses`: we read the input items and write the output items.
+
+vllm still handles stored responses, background runs and usage.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.body import adds_tools
+from dsv4_patch.apis.set_aside import set_responses_aside
 from dsv4_patch.overlay.declaration import member
-from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, frontend_patch
-from dsv4_patch.patches.frontend._responses_input import refuse_bad_tools
-from dsv4_patch.patches.frontend._set_aside import before_validation, keep_body, kept_body
+from dsv4_patch.patches._adapters.responses import ResponsesRequest, ResponsesServing
+from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
+from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch
+from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
+from dsv4_patch.patches.frontend._responses_tools import refuse_bad_tools
 
 patch = frontend_patch(
     "responses-api",
-    symptom="/v1/responses splits one turn into several, forgets stored calls and reasoning, and "
-    "streams markup as text.",
+    symptom="/v1/responses splits one turn into several, forgets stored tool calls and reasoning, "
+    "and streams call markup as text.",
     upstream="https://github.com/BerriAI/litellm/issues/26395",
     builds_on=("chat-completions",),
 )
@@ -28,8 +28,9 @@ _OVERRIDDEN = (
     "_make_response_output_items",
     "_process_simple_streaming_events",
     "responses_full_generator",
+    "responses_stream_generator",
 )
-patch.assumes(*(member(_SERVING, name) for name in (*_OVERRIDDEN, "responses_stream_generator")))
+patch.assumes(*(member(_SERVING, name) for name in _OVERRIDDEN))
 patch.assumes(member(_SERVING, "_create_responses"), optional=True)
 patch.uses(member(f"{_SERVING} | {SERVING}", "_generate_with_builtin_tools"), "sampling_params")
 patch.uses(member(_SERVING, "_create_response_logprobs"), "token_ids", "logprobs", "top_logprobs")
@@ -40,30 +41,24 @@ patch.uses(
 )
 
 
-def _set_aside(body: Json, raw_request: Any) -> None:
-    """Items that add tools stay, since stock lists those."""
+@edits_body(patch, "/v1/responses")
+def set_aside(body: Json, raw_request: HttpRequest) -> None:
     keep_body(body, raw_request)
-    # The request's type takes a null in fields where the response, which repeats them, does not.
-    for name in [name for name, value in body.items() if value is None or name == "thinking"]:
-        del body[name]
-    if isinstance(body.get("input"), list):
-        body["input"] = [item for item in body["input"] if adds_tools(item)] or ""
-    reasoning = body.get("reasoning")
-    if isinstance(reasoning, dict) and reasoning.get("effort") not in ("low", "medium", "high"):
-        body["reasoning"] = {**reasoning, "effort": None}
+    set_responses_aside(body)
     refuse_bad_tools(body, raw_request.scope["route"].body_field.field_info.annotation)
 
 
-patch.replaces(BEFORE_VALIDATION, pinned=False)(before_validation(("/v1/responses",), _set_aside))
-
-
 @patch.wraps(member(_SERVING, "create_responses"))
-async def with_our_items(
-    stock: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
-) -> Any:
+async def serve_with_our_items(
+    stock: AsyncMethod,
+    serving: ResponsesServing,
+    request: ResponsesRequest,
+    raw_request: HttpRequest | None = None,
+) -> object:
     sent = kept_body(raw_request)
     if sent is None:
         return await stock(serving, request, raw_request)
+    # That module imports `openai` and pydantic, which finding the patches must not need.
     from dsv4_patch.patches.frontend._responses import create_response
 
     return await create_response(stock, serving, request, raw_request, sent)

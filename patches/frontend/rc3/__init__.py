@@ -1,1 +1,7 @@
-"""Front-end patches for vllm 0.13.0, which vllm-ascend 0.13.0rc3 uses."""
+"""Front-end code for vllm 0.13.0, the release that vllm-ascend 0.13.0rc3 uses."""
+
+# These modules extend patches that serve every release. Discovery imports this package, but skips
+# modules whose names begin with an underscore.
+from dsv4_patch.patches.frontend.rc3 import _front_end, _request_errors
+
+__all__ = ["_front_end", "_request_errors"]

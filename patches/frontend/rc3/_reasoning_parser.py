@@ -1,7 +1,7 @@
-"""Our parser behind vllm's reasoning interface.
+"""Our reply parser as a subclass of vllm's `ReasoningParser`.
 
-The engine asks it when a grammar may begin. Chat completions use it for text only beside another
-tool parser; otherwise they use `ReplyReader`, which also knows how a reply ended.
+The engine asks it when a grammar may start. Chat completions parse text with it only if the
+operator chose another tool parser. Otherwise they use `ReplyReader`, which knows how a reply ended.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from dsv4_patch.chat.waiting_grammar import last_think_tag
 
 
 class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
-    def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, tokenizer: object, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         options = Field({"chat_template_kwargs": kwargs.get("chat_template_kwargs")})
         self._context = ReplyContext(thinking=read_thinking(options)[0])
@@ -31,7 +31,7 @@ class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
         return input_ids[input_ids.index(self._close) + 1 :] if self._close in input_ids else []
 
-    def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
+    def extract_reasoning(self, model_output: str, request: object) -> tuple[str | None, str]:
         reply = ReplyParser.parse(self._context, model_output)
         return reply.reasoning, reply.content or ""
 
@@ -43,9 +43,10 @@ class V4ReasoningParser(ReasoningParser):  # type: ignore[misc]
         previous_token_ids: Sequence[int],
         current_token_ids: Sequence[int],
         delta_token_ids: Sequence[int],
-    ) -> Any:
-        """One instance serves all choices, so it keeps no state. The tag is one token, so no
-        delta ends inside it.
+    ) -> object:
+        """Splits a delta at `</think>`. That tag is one token, so no delta ends inside it.
+
+        This keeps no state, because one instance serves all the choices.
         """
         if not self._context.thinking or protocol.THINK_CLOSE in previous_text:
             return DeltaMessage(content=delta_text)

@@ -1,4 +1,4 @@
-"""The checkpoint's own tokenizer, with V4's chat format in place of a template."""
+"""The checkpoint's own tokenizer, changed to use V4's chat format in place of a chat template."""
 
 import copy
 import json
@@ -9,6 +9,7 @@ from vllm.tokenizers.hf import CachedHfTokenizer
 
 from dsv4_patch.chat import Revision
 from dsv4_patch.overlay.start_up import Refusal
+from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches.frontend._writer import (
     PromptWriter,
     checkpoint_file,
@@ -18,18 +19,19 @@ from dsv4_patch.patches.frontend._writer import (
 
 
 class V4Chat:
-    """Mixed into the tokenizer's class and not wrapped around it, so that vllm still sees a fast
-    tokenizer and keeps its fast detokenizer.
+    """A mixin that adds V4's chat format to the class of a tokenizer.
+
+    With a wrapper instead, vllm would not see a fast tokenizer, and would use its slow detokenizer.
     """
 
     name_or_path: str
-    _stock: Any
+    _stock: object
 
     @staticmethod
     def from_pretrained(*args: Any, **kwargs: Any) -> "V4Chat":
         return _with_v4_chat(CachedHfTokenizer.from_pretrained(*args, **kwargs))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _with_v4_chat, (self._stock,), {"revision": self.revision}
 
     @cached_property
@@ -38,25 +40,25 @@ class V4Chat:
 
     @cached_property
     def revision(self) -> Revision:
-        """For a tokenizer that is used alone. An engine calls `use_checkpoint`."""
+        """The revision, if the tokenizer is used alone. An engine sets it in `use_checkpoint`."""
         config = checkpoint_file(self.name_or_path, "config.json")
         return revision_of(json.loads(config or b"{}"), self.name_or_path)
 
-    def use_checkpoint(self, config: Any) -> None:
-        self.revision = self._writable(served_revision(config.model_config, self))
+    def use_checkpoint(self, config: VllmConfig) -> None:
+        self.revision = self._supported(served_revision(config.model_config, self))
         self.writer.revision = self.revision
         self.writer.serve(config)
 
     def apply_chat_template(
-        self, conversation: Any, tools: Any = None, *, tokenize: bool = True, **options: Any
+        self, conversation: object, tools: object = None, *, tokenize: bool = True, **options: Any
     ) -> str | list[int]:
         body = {"messages": conversation, "tools": tools, "chat_template_kwargs": options}
         prompt, ids = self.writer.write(self.writer.read(body))
         return ids if tokenize else prompt.text
 
     @staticmethod
-    def _writable(revision: Revision) -> Revision:
-        """This release has no encoder of its own to leave another format to."""
+    def _supported(revision: Revision) -> Revision:
+        """Refuses V4.1. We cannot write its prompts, and neither can vllm 0.13.0."""
         try:
             revision.effort_text("high")
         except ValueError as error:

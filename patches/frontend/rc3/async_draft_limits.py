@@ -1,39 +1,49 @@
-"""Under async scheduling, vllm 0.13.0 has only placeholders for the drafts, and so refuses grammars
-and penalties. `exact-sampling` has the drafts that penalties need. Grammars stay refused.
+"""Allows penalties when async scheduling and speculative decoding are both on.
+
+In that mode vllm 0.13.0 has only placeholders for the draft tokens, so it rejects penalties and
+grammars. `exact-sampling` has the real draft tokens, which penalties need. Grammars are still
+rejected, and the error now says what to do.
 """
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Protocol
 
 from dsv4_patch.apis.sampling import EXACT_SAMPLING, NEUTRAL_PENALTIES
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._adapters.front_end import GRAMMAR_FIELDS
+from dsv4_patch.patches._adapters.sampling_params import SamplingParams
+from dsv4_patch.patches._adapters.serving import InputProcessor
 from dsv4_patch.patches._servers import runs_v4, speaks_v4
 from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
 
 patch = vllm_0_13_patch(
     "async-draft-limits",
-    symptom="with async scheduling and drafts, penalties are refused, and a refusal names neither "
-    "the field nor the way out.",
-    upstream="vllm 0.18.0 has no such guard",
+    symptom="with async scheduling and speculative decoding, penalties are rejected, and the error "
+    "names neither the field nor a workaround.",
+    upstream="vllm 0.18.0 has no such check",
 )
 
 
+class _Params(SamplingParams, Protocol):
+    logits_processors: object
+
+
 @patch.wraps("vllm.v1.engine.input_processor:InputProcessor._validate_supported_sampling_params")
-def name_the_way_out(guard: Callable[..., None], processor: Any, params: Any) -> None:
+def allow_penalties(check: Callable[..., None], processor: InputProcessor, params: _Params) -> None:
     overlay = current_overlay()
     if runs_v4(processor.vllm_config) and overlay.fits(overlay.named(EXACT_SAMPLING)):
         params = copy(params)
         for name, neutral in NEUTRAL_PENALTIES.items():
             setattr(params, name, neutral)
     try:
-        guard(processor, params)
+        check(processor, params)
     except ValueError as error:
         if params.logits_processors or not speaks_v4(processor.vllm_config):
             raise
         fields = [name for name, off in NEUTRAL_PENALTIES.items() if getattr(params, name) != off]
         if params.structured_outputs:
-            fields.append("response_format (or structured_outputs)")
+            fields.append(GRAMMAR_FIELDS)
         raise ValueError(
             f"{', '.join(fields)}: {error} Leave that out of the request, or start the server "
             "without --async-scheduling or without --speculative-config."

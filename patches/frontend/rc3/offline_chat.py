@@ -1,10 +1,12 @@
-"""`LLM(tokenizer_mode="deepseek_v4").chat(...)`, which does not go through the server's code."""
+"""Writes our prompts for `LLM.chat`, which does not use the API server's code."""
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
+from dsv4_patch.patches._adapters.serving import ModelHandler
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
+from dsv4_patch.patches.frontend._writer import PromptWriter
 from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
 
 patch = vllm_0_13_patch(
@@ -17,8 +19,18 @@ _TARGET = "vllm.entrypoints.llm:LLM.preprocess_chat"
 patch.uses(_TARGET, "messages", "tools", "chat_template_kwargs")
 
 
+class _V4Tokenizer(Protocol):
+    writer: PromptWriter
+
+
+class _Llm(ModelHandler, Protocol):
+    def get_tokenizer(self) -> _V4Tokenizer: ...
+
+
 @patch.wraps(_TARGET, pinned=False)
-def write_prompts(preprocess: Callable[..., Any], llm: Any, *args: Any, **kwargs: Any) -> Any:
+def write_prompts(
+    preprocess: Callable[..., object], llm: _Llm, *args: Any, **kwargs: Any
+) -> object:
     if llm.model_config.tokenizer_mode != V4_FLAG_VALUE:
         return preprocess(llm, *args, **kwargs)
     body = inspect.signature(preprocess).bind(llm, *args, **kwargs).arguments

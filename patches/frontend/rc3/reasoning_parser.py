@@ -1,11 +1,11 @@
-"""`--reasoning-parser deepseek_v4`."""
+"""Adds `--reasoning-parser deepseek_v4`."""
 
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
 from dsv4_patch.patches.frontend.rc3._declaration import PACKAGE, vllm_0_13_patch
 
 patch = vllm_0_13_patch(
     "reasoning-parser",
-    symptom="--reasoning-parser deepseek_v4 is refused as invalid.",
+    symptom="--reasoning-parser deepseek_v4 is rejected as invalid.",
     upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",
 )
 

@@ -1,10 +1,15 @@
-"""`--tokenizer-mode deepseek_v4`."""
+"""Adds `--tokenizer-mode deepseek_v4`."""
 
+from argparse import ArgumentParser
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
+from dsv4_patch.patches._adapters.serving import InputProcessor
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
 from dsv4_patch.patches.frontend.rc3._declaration import PACKAGE, vllm_0_13_patch
+
+if TYPE_CHECKING:
+    from dsv4_patch.patches.frontend.rc3._tokenizer import V4Chat
 
 patch = vllm_0_13_patch(
     "tokenizer-mode",
@@ -22,9 +27,11 @@ patch.uses("vllm.v1.engine.input_processor:InputProcessor.__init__", "vllm_confi
 
 
 @patch.wraps("vllm.engine.arg_utils:EngineArgs.add_cli_args", pinned=False)
-def list_in_help(add_cli_args: Callable[..., Any], parser: Any) -> Any:
+def list_in_help(
+    add_cli_args: Callable[..., ArgumentParser], parser: ArgumentParser
+) -> ArgumentParser:
     parser = add_cli_args(parser)
-    option = parser._option_string_actions["--tokenizer-mode"]
+    option: Any = parser._option_string_actions["--tokenizer-mode"]
     option.metavar = sorted([*option.metavar, V4_FLAG_VALUE])
     line = f'- "{V4_FLAG_VALUE}" will write DeepSeek-V4 prompts.\n\n'
     option.help = option.help.replace("- Other custom", f"{line}- Other custom")
@@ -32,8 +39,11 @@ def list_in_help(add_cli_args: Callable[..., Any], parser: Any) -> Any:
 
 
 @patch.wraps("vllm.v1.engine.input_processor:InputProcessor.__init__", pinned=False)
-def detect_revision(init: Callable[..., None], processor: Any, *args: Any, **kwargs: Any) -> None:
-    """This is where the tokenizer first meets the model's config, before any weights load."""
+def detect_revision(
+    init: Callable[..., None], processor: InputProcessor, *args: Any, **kwargs: Any
+) -> None:
+    """Gives the tokenizer the model's config. vllm first has both here, before it loads weights."""
     init(processor, *args, **kwargs)
-    if processor.model_config.tokenizer_mode == V4_FLAG_VALUE and processor.tokenizer is not None:
-        processor.tokenizer.use_checkpoint(processor.vllm_config)
+    config = processor.vllm_config
+    if config.model_config.tokenizer_mode == V4_FLAG_VALUE and processor.tokenizer is not None:
+        cast("V4Chat", processor.tokenizer).use_checkpoint(config)

@@ -1,0 +1,50 @@
+"""The objects of vllm's engine core that compile and apply grammars for structured outputs."""
+
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.patches._adapters.config import StructuredOutputsConfig, VllmConfig
+from dsv4_patch.patches._adapters.sampling_params import StructuredOutputs
+
+
+class GrammarManager(Protocol):
+    """vllm's StructuredOutputManager."""
+
+    vllm_config: VllmConfig
+    tokenizer: HfTokenizer
+    backend: object
+
+
+class GrammarState(Protocol):
+    reasoning_ended: bool | None
+
+
+class GrammarParams(Protocol):
+    structured_outputs: StructuredOutputs
+
+
+class GrammarRequest(Protocol):
+    """The part of an engine core's Request that concerns its grammar."""
+
+    prompt_token_ids: Sequence[int] | None
+    sampling_params: GrammarParams
+    structured_output_request: GrammarState
+
+
+class _GrammarConfig(StructuredOutputsConfig, Protocol):
+    enable_in_reasoning: bool
+
+
+def waits_for_reasoning(config: StructuredOutputsConfig) -> bool:
+    """Whether the server applies a grammar only after the reasoning has ended."""
+    return bool(config.reasoning_parser) and not cast(_GrammarConfig, config).enable_in_reasoning
+
+
+def forget_first_backend(holder: StructuredOutputsConfig | GrammarManager) -> None:
+    """Removes vllm-ascend's note of the first grammar back end that a request used.
+
+    From 0.23.0, vllm-ascend keeps this note on the config and on the manager. It then rejects
+    every request that needs another back end.
+    """
+    vars(holder).pop("_vllm_ascend_structured_output_backend", None)

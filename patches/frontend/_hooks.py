@@ -1,0 +1,80 @@
+"""Decorators that run a patch's code early in the handling of each HTTP request."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import wraps
+
+from dsv4_patch.apis import Json
+from dsv4_patch.chat import RequestError
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.declaration import member
+from dsv4_patch.patches._adapters.api_requests import ApiRequest
+from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest, Serving
+from dsv4_patch.patches.frontend._body_reader import json_body
+from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING
+from dsv4_patch.patches.frontend._writer import writer_for
+
+HttpHook = Callable[[HttpRequest], Awaitable[object]]
+BodyEdit = Callable[[Json, HttpRequest], None]
+RequestCheck = Callable[[Serving, ApiRequest], Awaitable[None]]
+
+
+def before_validation(patch: Patch) -> Callable[[HttpHook], None]:
+    """Decorates a function that gets each JSON request, before pydantic validates its body."""
+
+    def declare(hook: HttpHook) -> None:
+        @patch.replaces(BEFORE_VALIDATION, pinned=False)
+        def add_hook(check_media_type: HttpHook) -> HttpHook:
+            # FastAPI reads the signature, so it must be that of vllm's function.
+            @wraps(check_media_type)
+            async def validate_json_request(raw_request: HttpRequest) -> None:
+                await check_media_type(raw_request)
+                await hook(raw_request)
+
+            return validate_json_request
+
+    return declare
+
+
+def edits_body(patch: Patch, *paths: str) -> Callable[[BodyEdit], None]:
+    """Decorates a function that edits the bodies that are sent to these paths, in a thread.
+
+    The function runs only on servers whose prompts we write.
+    """
+
+    def declare(edit: BodyEdit) -> None:
+        @before_validation(patch)
+        async def edit_in_a_thread(raw_request: HttpRequest) -> None:
+            is_ours = writer_for(raw_request.app.state.vllm_config.model_config)
+            if is_ours and raw_request.scope["route"].path in paths:
+                body = await json_body(raw_request)
+                if isinstance(body, dict):
+                    await asyncio.to_thread(edit, body, raw_request)
+
+    return declare
+
+
+def keep_body(body: Json, raw_request: HttpRequest) -> None:
+    """Saves a copy of the body for `kept_body`, before an edit removes fields from it."""
+    raw_request.state.dsv4_sent = dict(body)
+
+
+def kept_body(raw_request: HttpRequest | None) -> Json | None:
+    """Returns the body as the client sent it, or None if vllm is to serve the request alone."""
+    return getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
+
+
+def checks_requests(patch: Patch) -> Callable[[RequestCheck], None]:
+    """Decorates a function that checks each validated request. A RequestError becomes a 400."""
+
+    def declare(check: RequestCheck) -> None:
+        # Every endpoint calls this method first.
+        @patch.wraps(member(SERVING, "_check_model"), pinned=False)
+        async def check_first(stock: AsyncMethod, serving: Serving, request: ApiRequest) -> object:
+            try:
+                await check(serving, request)
+            except RequestError as error:
+                return serving.create_error_response(str(error))
+            return await stock(serving, request)
+
+    return declare
