@@ -1,6 +1,7 @@
 """The wire formats of the three chat APIs, which are the same on every vllm release.
 
-Messages and Responses requests are rewritten as chat-completions bodies, so one reader checks all.
+Messages and Responses requests are converted to chat-completions bodies, so that one reader checks
+the requests of all three.
 """
 
 import json
@@ -8,6 +9,6 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# What begins the payload of a server-sent event.
+# The prefix of the data line in a server-sent event.
 DATA = "data: "
 compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

@@ -1,4 +1,4 @@
-"""Turns chat-completion choices that hold raw model text into parsed ones."""
+"""Parses the raw model text in a chat completion's choices into reasoning, content and calls."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -10,15 +10,17 @@ from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
 
 
 class ChoiceParser:
-    """One choice of one response."""
+    """Parses one choice of one response."""
 
     def __init__(self, options: ReplyOptions, index: int = 0) -> None:
         self._options = options
         self.reader = ReplyReader(options, index)
 
     def whole(self, choice: Json) -> Json:
-        """A proxy that resumes a reply joins its texts, but keeps only one list of calls. So they
-        all come with the last part.
+        """Parses a choice that is not streamed.
+
+        If a proxy resumed the reply, the last part gets all the calls. The proxy joins the texts of
+        the parts, but keeps only one list of calls.
         """
         choice = self._without_hidden(choice)
         message = choice["message"]
@@ -34,8 +36,10 @@ class ChoiceParser:
         }
 
     def streamed(self, choice: Json) -> list[Json]:
-        """Each result holds one kind of delta and the finish comes alone, which is all that
-        several clients can read.
+        """Parses the choice of one chunk, and returns a choice for each chunk to send.
+
+        Each holds one kind of delta, and the finish reason comes alone. Several clients can read
+        nothing else.
         """
         choice = self._without_hidden(choice)
         delta = dict(choice["delta"])
@@ -62,6 +66,7 @@ class ChoiceParser:
         return self.reader.read(text or "", choice["finish_reason"], choice.get("stop_reason"))
 
     def deltas(self, events: list[Event], next_index: int) -> Iterator[Json]:
+        """Converts events to deltas. `next_index` is the index that the next call will get."""
         for part, run in groupby(events, key=lambda event: event.part):
             text = "".join(event.text for event in run)
             if part is Part.CONTENT:

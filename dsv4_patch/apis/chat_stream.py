@@ -15,28 +15,31 @@ _read_json = json.JSONDecoder().raw_decode
 
 
 class StreamRewriter:
-    """A choice's chunks mostly differ in their text alone. Once one has been read in full, the
-    others are cut open at the text, which costs a fraction of reading and writing their JSON.
+    """Replaces the raw text in each chunk with parsed deltas.
+
+    Most chunks of a choice differ only in their text. So we parse the first one as JSON, and keep
+    what comes before and after its text. In later chunks we replace only the text, which is much
+    faster than parsing and writing their JSON.
     """
 
     def __init__(
         self, options: ReplyOptions, amend_usage: Callable[[Json, int | None], Json]
     ) -> None:
-        """`amend_usage` takes a chunk's usage and the choice that it is of."""
+        """`amend_usage` gets a chunk's usage and the index of its choice, if it has a choice."""
         self._amend_usage = amend_usage
         self._parser_of = cache(partial(ChoiceParser, options))
-        # From what comes before the text to what comes after it, and the choice's parser.
-        self._frames: dict[str, tuple[str, ChoiceParser]] = {}
+        # Maps the part of a line before the text to the part after it, and to the choice's parser.
+        self._templates: dict[str, tuple[str, ChoiceParser]] = {}
         self._reasoning_keys = [f'"{name}":' for name in options.reasoning_fields]
 
     def rewrite(self, line: str) -> list[str]:
         head, _, rest = line.partition(_BEFORE_TEXT)
-        frame = self._frames.get(head)
-        if frame:
+        template = self._templates.get(head)
+        if template:
             text, end = _read_json(rest)
-            tail, parser = frame
+            tail, parser = template
             if rest[end:] == tail and text:
-                return self._reframed(head, tail, parser, text)
+                return self._with_new_text(head, tail, parser, text)
         if not line.startswith(DATA + "{"):
             return [line]
         chunk = json.loads(line[len(DATA) :])
@@ -46,24 +49,24 @@ class StreamRewriter:
         elif raw is None:
             return [line]
         elif rest and _holds_only_text(raw):
-            self._frames[head] = rest[_read_json(rest)[1] :], self._parser_of(raw["index"])
+            self._templates[head] = rest[_read_json(rest)[1] :], self._parser_of(raw["index"])
         parts = [[each] for each in self._parser_of(raw["index"]).streamed(raw)] if raw else [[]]
         return [f"{DATA}{compact_json(chunk | {'choices': choices})}\n\n" for choices in parts]
 
-    def _reframed(self, head: str, tail: str, parser: ChoiceParser, text: str) -> list[str]:
+    def _with_new_text(self, head: str, tail: str, parser: ChoiceParser, text: str) -> list[str]:
         reader = parser.reader
         next_call = reader.calls_started
         events = reader.read(text, None, None)
         if len(events) == 1:
             part, piece = events[0]
-            said = encode_basestring(piece)
+            quoted = encode_basestring(piece)
             if part is Part.CONTENT:
-                return [f"{head}{_BEFORE_TEXT}{said}{tail}"]
+                return [f"{head}{_BEFORE_TEXT}{quoted}{tail}"]
             if part is Part.REASONING:
-                fields = f"{said},".join(self._reasoning_keys)
-                return [f'{head}"delta":{{{fields}{said}{tail}']
+                fields = f"{quoted},".join(self._reasoning_keys)
+                return [f'{head}"delta":{{{fields}{quoted}{tail}']
             if part is Part.ARGUMENTS:
-                call = f'{{"index":{next_call - 1},"function":{{"arguments":{said}}}}}'
+                call = f'{{"index":{next_call - 1},"function":{{"arguments":{quoted}}}}}'
                 return [f'{head}"delta":{{"tool_calls":[{call}]{tail}']
         # The tail begins with the brace that closes the delta.
         deltas = parser.deltas(events, next_call)

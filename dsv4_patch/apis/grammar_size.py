@@ -1,4 +1,4 @@
-"""Bounds what becomes a grammar.
+"""Limits the size of the schemas and patterns that become a grammar.
 
 vllm converts a grammar on its event loop, and compiles it in the engine. xgrammar's cost is
 quadratic in an object's optional properties and, before 0.2, in a pattern's operators: a schema of
@@ -14,24 +14,24 @@ from dsv4_patch.chat.json_reader import JsonReader
 
 MAX_OBJECTS = 5000
 MAX_CHARACTERS = 1 << 18
-# Of one object, and of one pattern. For several, it is their squares that add up.
+# These are the limits for one object and for one pattern. For several, the squares are added up.
 MAX_OPTIONAL_PROPERTIES = 1000
 MAX_OPERATORS = 2000
 
-_PROSE = ("description", "title")
+_DESCRIPTIONS = ("description", "title")
 _PATTERNS = ("pattern", "regex", "grammar", "whitespace_pattern")
 _JSON_TEXTS = ("json", "structural_tag")
 
 
 def check_grammar_size(source: Field) -> None:
-    """`source` is a format, or has the keys of `structured_outputs`."""
+    """Raises RequestError if a response format, or a `structured_outputs`, is too large."""
     objects = characters = properties = operators = 0
     for key, value in _entries(source):
         if isinstance(value, dict):
             objects += 1
             characters += sum(map(len, value))
             properties += _optional_properties(value) ** 2
-        elif isinstance(value, str) and key not in _PROSE:
+        elif isinstance(value, str) and key not in _DESCRIPTIONS:
             characters += len(value)
             if key in _PATTERNS and characters <= MAX_CHARACTERS:
                 rules = value.split("::=") if key == "grammar" else [value]
@@ -48,7 +48,7 @@ def check_grammar_size(source: Field) -> None:
 
 
 def _entries(source: Field) -> Iterator[tuple[str, Any]]:
-    """Each value at any depth, with its key. A schema may come as JSON text."""
+    """Yields each value at any depth, with its key. A schema given as JSON text is parsed too."""
     waiting: list[tuple[str, Any]] = [("", source.value)]
     reader = JsonReader()
     while waiting:

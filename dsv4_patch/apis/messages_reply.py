@@ -1,4 +1,4 @@
-"""Rewrites a parsed chat completion as an Anthropic message, whole or as its events."""
+"""Converts a parsed chat completion to an Anthropic message, or to the events of its stream."""
 
 import json
 from collections.abc import AsyncGenerator, Collection, Iterator
@@ -18,14 +18,14 @@ _CHUNKS_PER_PING = 32
 
 @dataclass(frozen=True)
 class Limits:
-    """What a stop reason is judged by."""
+    """The limits that can end a reply. They decide which stop reason it gets."""
 
     max_model_len: int
     stop_sequences: Collection[str] = ()
 
 
 class Interrupted(Exception):
-    """The server dropped the request. No stop reason says so, and clients retry this error."""
+    """The server dropped the request. No stop reason means that, so we send an error to retry."""
 
     status = HTTPStatus.SERVICE_UNAVAILABLE
 
@@ -34,18 +34,18 @@ class Interrupted(Exception):
 
 
 def whole_message(completion: Json, limits: Limits) -> Json:
-    """Raises Interrupted."""
+    """Converts a reply that is not streamed. Raises Interrupted if the server dropped it."""
     (choice,) = completion["choices"]
     _check_is_finished(choice, limits)
-    said = choice["message"]
+    message = choice["message"]
     blocks: list[Json] = []
-    if said.get("reasoning"):
+    if message.get("reasoning"):
         blocks.append(
-            {"type": "thinking", "thinking": said["reasoning"], "signature": _signature()}
+            {"type": "thinking", "thinking": message["reasoning"], "signature": _signature()}
         )
-    if said.get("content"):
-        blocks.append({"type": "text", "text": said["content"]})
-    for call in said.get("tool_calls") or ():
+    if message.get("content"):
+        blocks.append({"type": "text", "text": message["content"]})
+    for call in message.get("tool_calls") or ():
         arguments = portable(call["function"]["arguments"])
         blocks.append(_tool_use(call) | {"input": json.loads(arguments)})
     transfers = {key: value for key, value in completion.items() if key.endswith("transfer_params")}
@@ -67,8 +67,10 @@ async def message_stream(
 
 
 class MessageEvents:
-    """A call is sent only once it is whole. Anthropic's clients complete cut-off JSON, and some
-    run the call whatever the stop reason is.
+    """Converts the chunks of one chat-completions stream to Messages events.
+
+    A tool call is sent only when it is complete. Anthropic's clients repair cut-off JSON, and some
+    of them run the call whatever the stop reason is.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -83,7 +85,7 @@ class MessageEvents:
         self._last_choice: Json = {}
 
     def of(self, chunk: Json) -> Iterator[Json]:
-        """The stream must carry usage throughout, and end with a chunk that has no choices."""
+        """Converts one chunk. Every chunk must have usage, and the last must have no choices."""
         if "error" in chunk:
             yield messages_error(chunk["error"]["code"], chunk["error"]["message"])
             return
@@ -157,7 +159,7 @@ def _head(completion: Json) -> Json:
 
 
 def _usage(usage: Json) -> Json:
-    """Here, `input_tokens` leaves out what the other two count."""
+    """Converts the usage. Anthropic's `input_tokens` leaves out what the cache counts include."""
     details = usage.get("prompt_tokens_details") or {}
     names = {
         "cached_tokens": "cache_read_input_tokens",
@@ -190,5 +192,5 @@ def _tool_use(call: Json) -> Json:
 
 
 def _signature() -> str:
-    """Clients drop a thinking block that has none. It is never checked."""
+    """Makes a dummy signature, because clients drop a thinking block that has none."""
     return uuid4().hex

@@ -1,4 +1,4 @@
-"""Rewrites an Anthropic Messages request as a chat-completions body."""
+"""Converts an Anthropic Messages request to a chat-completions body."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _THINKS = {"enabled": True, "adaptive": True, "disabled": False, "between_tools"
 
 
 def as_chat_request(body: Mapping[str, Any]) -> Json:
-    """Other fields, such as `temperature` and vllm's own, are passed on as they are."""
+    """Converts the body. Fields such as `temperature`, and vllm's own, are passed on unchanged."""
     request = Field(body)
     sent = list(request["messages"].items())
     messages = [each for message in sent for each in _messages(message)]
@@ -61,24 +61,24 @@ def _messages(message: Field) -> Iterator[Json]:
     for block in _blocks(message):
         kind = block["type"].name()
         if kind == "tool_result" and role == "user":
-            answers = block["tool_use_id"].text()
-            yield {"role": "tool", "tool_call_id": answers, "content": _result(block["content"])}
+            call_id = block["tool_use_id"].text()
+            yield {"role": "tool", "tool_call_id": call_id, "content": _result(block["content"])}
         elif kind not in _TOOL_CHANGES or role != "system":
             yield {"role": role, "content": _text(block)}
 
 
 def _assistant(blocks: list[Field]) -> Json:
-    texts, thoughts, calls = [], [], []
+    texts, reasonings, calls = [], [], []
     for block in blocks:
         kind = block["type"].name()
         if kind == "thinking":
-            thoughts.append(block["thinking"].text())
+            reasonings.append(block["thinking"].text())
         elif kind == "tool_use":
             function = {"name": block["name"].name(), "arguments": block["input"].object()}
             calls.append({"id": block["id"].text(), "type": "function", "function": function})
         elif kind != "redacted_thinking":
             texts.append(_text(block))
-    content, reasoning = "".join(texts), "".join(thoughts)
+    content, reasoning = "".join(texts), "".join(reasonings)
     return {"role": "assistant", "content": content, "reasoning": reasoning, "tool_calls": calls}
 
 
@@ -93,7 +93,7 @@ def _result(content: Field) -> list[str]:
     texts = text_parts(content, "tool")
     if isinstance(content.value, list):
         for index, part in enumerate(content.items()):
-            # Every tool is listed already, so a search for tools need only name them.
+            # The prompt already lists every tool, so a tool search's result needs only the name.
             if isinstance(part.value, Mapping) and part["type"].value == "tool_reference":
                 texts[index] = part["tool_name"].text()
     return texts

@@ -1,4 +1,4 @@
-"""Builds a response's output items from a reply's events, and the stream events on the way."""
+"""Builds the output items and the stream events of the Responses API from the parser's events."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from uuid import uuid4
 from dsv4_patch.apis import Json
 from dsv4_patch.chat.reply import CALL_PARTS, Event, Part
 
-# From a tool's name and arguments to its item.
+# Makes the output item of a call, given the tool's name and the arguments.
 MakeCall = Callable[[str, str], Json]
 
 _TEXT_TYPES = {"reasoning": "reasoning_text", "message": "output_text"}
@@ -23,21 +23,25 @@ class OutputItems:
         self.items: list[Json] = []
         self._make_call = make_call
         self._open: Json | None = None
-        # The name of a call that is no function's. Its item can be made only once it is whole.
+        # The name of a tool that is not a function. Its item can be made only when the call ends.
         self._held: str | None = None
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
-        # Of the tokens whose text has not come yet. Text can also be ahead, by so many characters.
+        # The logprobs of tokens whose text has not come yet.
         self._waiting_logprobs: deque[Json] = deque()
-        self._uncovered = 0
+        # How many characters of text have come before their logprobs.
+        self._text_ahead = 0
 
     @property
     def whole(self) -> list[Json]:
-        """For a reply that is not streamed, which leaves a cut-off call out."""
+        """The items of a reply that is not streamed. A cut-off call is left out."""
         return [i for i in self.items if i["type"] in _TEXT_TYPES or i["status"] != "incomplete"]
 
     def add(self, events: Iterable[Event], logprobs: Sequence[Json] = ()) -> Iterator[Json]:
-        """`logprobs` are of the tokens after the reasoning. A message gets those of its text."""
+        """Adds the parser's events to the items, and yields the stream events.
+
+        `logprobs` are for the tokens after the reasoning. Each message gets those of its own text.
+        """
         self._waiting_logprobs += logprobs
         for part, text in events:
             if part in CALL_PARTS:
@@ -59,7 +63,7 @@ class OutputItems:
                 self._logprobs += own
 
     def close(self, is_cut: bool = False) -> Iterator[Json]:
-        """A call that is still open was cut off."""
+        """Ends the open item. If that is a call, it was cut off and is marked incomplete."""
         item, text = self._open, "".join(self._pieces)
         if item and item["type"] in _TEXT_TYPES:
             logprobs = {"logprobs": self._logprobs} if item["type"] == "message" else {}
@@ -72,10 +76,10 @@ class OutputItems:
         self._open, self._held, self._pieces, self._logprobs = None, None, [], []
 
     def _logprobs_of(self, text: str) -> Iterator[Json]:
-        self._uncovered += len(text)
-        while self._uncovered > 0 and self._waiting_logprobs:
+        self._text_ahead += len(text)
+        while self._text_ahead > 0 and self._waiting_logprobs:
             entry = self._waiting_logprobs.popleft()
-            self._uncovered -= len(entry["token"].strip("\ufffd"))
+            self._text_ahead -= len(entry["token"].strip("\ufffd"))
             yield entry
 
     def _text(self, kind: str, text: str, fields: Json) -> Iterator[Json]:

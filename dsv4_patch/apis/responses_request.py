@@ -1,4 +1,4 @@
-"""Rewrites a Responses request as the parts of a chat-completions body."""
+"""Converts a Responses request to the parts of a chat-completions body."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby

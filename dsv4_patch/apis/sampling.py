@@ -1,4 +1,4 @@
-"""Rules about sampling that need no vllm. `params` is its SamplingParams."""
+"""Rules about sampling that need no vllm. `params` is always vllm's SamplingParams."""
 
 from hashlib import blake2b
 from typing import Any
@@ -9,11 +9,11 @@ from dsv4_patch.chat.options import check_options
 EXACT_SAMPLING = "exact-sampling"
 NEUTRAL_PENALTIES = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "repetition_penalty": 1.0}
 
-# Those that mean the same in a request's body.
-_PLAIN_FIELDS = ("n", "top_k", "stop", "stop_token_ids", "allowed_token_ids", "bad_words")
+# These options have the same form in a request's body, so `check_options` can check them.
+_BODY_FIELDS = ("n", "top_k", "stop", "stop_token_ids", "allowed_token_ids", "bad_words")
 # A logit that is scaled by this, and then by the lowest temperature, still fits in 32 bits.
 _LARGEST_FLOAT = 1e30
-# A worker adds a prompt's length to it, in 32 bits.
+# A worker adds the prompt's length to a token count, and the sum must fit in 32 bits.
 _LARGEST_COUNT = 2**30
 
 
@@ -22,15 +22,18 @@ def has_penalty(params: Any) -> bool:
 
 
 def seed_at(seed: int, position: int) -> int:
-    """The seed for one token of a reply, so that no batching, chunking or draft can shift it."""
+    """Returns the seed for one token of a reply.
+
+    The seed depends only on the position, so batching and speculative decoding cannot change it.
+    """
     digest = blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
 def check_values(params: Any, vocabulary_size: int, max_model_len: int) -> None:
-    """Refuses the values that a worker cannot hold or compute with, and those that conflict."""
+    """Rejects the values that a worker cannot store or compute with, and those that conflict."""
     fields = Field({name: getattr(params, name) for name in params.__struct_fields__})
-    plain = {name: value for name, value in fields.value.items() if name in _PLAIN_FIELDS}
+    plain = {name: value for name, value in fields.value.items() if name in _BODY_FIELDS}
     check_options(Field(plain), vocabulary_size)
     for name in ("logit_bias", "logprob_token_ids"):
         if not all(0 <= token < vocabulary_size for token in fields[name].value or ()):

@@ -1,18 +1,18 @@
-"""A call's arguments, for the APIs that give them as JSON values and not as text."""
+"""Prepares a call's arguments for the APIs that return them as JSON values, and not as text."""
 
 import json
 import math
 
 from dsv4_patch.apis import compact_json
 
-# Python's and pydantic's JSON readers take no longer integer.
+# Python's and pydantic's JSON readers reject a longer integer.
 _MAX_DIGITS = 4300
 
 
 def portable(arguments: str) -> str:
-    """Rewrites what is JSON but that clients and serialisers refuse, and nothing else.
+    """Replaces the values that are valid JSON, but that clients and serialisers reject.
 
-    A number out of their range becomes a string of its text, and half a surrogate pair U+FFFD.
+    A number that is out of their range becomes a string. Half a surrogate pair becomes U+FFFD.
     """
     out_of_range = []
 
@@ -24,5 +24,5 @@ def portable(arguments: str) -> str:
         return text
 
     rewritten = compact_json(json.loads(arguments, parse_int=number, parse_float=number))
-    mended = rewritten.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return mended if out_of_range or mended != rewritten else arguments
+    fixed = rewritten.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return fixed if out_of_range or fixed != rewritten else arguments

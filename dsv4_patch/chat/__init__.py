@@ -1,4 +1,4 @@
-"""DeepSeek-V4's chat format: requests into prompts, and model output into replies."""
+"""DeepSeek-V4's chat format: encodes requests as prompts, and parses the model's replies."""
 
 from dsv4_patch.chat.conversation import Conversation, RequestError
 from dsv4_patch.chat.encoder import encode

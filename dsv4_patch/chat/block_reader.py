@@ -1,4 +1,8 @@
-"""Reads a run of DSML blocks and invokes, until something comes that is not part of one."""
+"""Reads DSML tool calls, until a token comes that is not part of one.
+
+A block (`tool_calls`) holds one `invoke` for each call, and an invoke holds one `parameter` for
+each argument. Each of them has an opener tag and a closer tag.
+"""
 
 import re
 from collections.abc import Mapping
@@ -14,13 +18,15 @@ _WORD_OR_TAG = re.compile(r"[\w<]")
 
 
 class Exit(NamedTuple):
-    """The run is over: `as_text` proved to be no call, and `unread` comes after it."""
+    """The reader has stopped. `as_text` turned out not to be a call, and `unread` follows it."""
 
     as_text: list[Token]
     unread: list[Token]
 
 
 class BlockReader:
+    """Reads consecutive blocks and invokes, and adds the events of their calls to `events`."""
+
     def __init__(
         self,
         schemas: Mapping[str, ToolSchema],
@@ -28,8 +34,11 @@ class BlockReader:
         is_plain: bool = False,
         may_nest: bool = True,
     ) -> None:
-        """`is_plain`: the run began in ordinary tokens. `may_nest` is for each `ValueReader`."""
-        # Everything since the last whole call or block.
+        """`is_plain` says that the first tag was in ordinary tokens.
+
+        `may_nest` is passed on to each `ValueReader`.
+        """
+        # The tokens since the last complete call or block. They may yet turn out to be text.
         self.unclaimed: list[Token] = []
         self.value: ValueReader | None = None
         self._schemas = schemas
@@ -57,7 +66,7 @@ class BlockReader:
         return None if after is None else self._after_value(self._call, after)
 
     def finish(self, truncated: bool) -> Exit | None:
-        """The output has ended. An Exit's tokens are the last there are."""
+        """Handles the end of the output. `truncated` says that a limit ended it."""
         if truncated:
             if self._call:
                 self._call.abandon()
@@ -99,7 +108,7 @@ class BlockReader:
         if token.kind is Kind.TEXT or (self._loose and not token.has_marker):
             return self._loose_text(call, token)
         if token.is_plain and not self._call_is_plain:
-            # Only a control token, or the end of the turn, ends what a control token opened.
+            # If a control token opened the call, only another one or EOS can close it.
             if token.kind in (Kind.INVOKE_CLOSE, Kind.BLOCK_CLOSE):
                 return None
             if token.kind in (Kind.INVOKE_OPEN, Kind.BLOCK_OPEN):
@@ -110,12 +119,12 @@ class BlockReader:
         if token.kind in (Kind.INVOKE_OPEN, Kind.BLOCK_OPEN):
             is_empty = not (call.has_parameters or self._loose)
             if is_empty and (token.kind is Kind.BLOCK_OPEN or token.name == call.name):
-                # The model is repeating an opening, as it may after a prefilled one.
+                # The model is repeating an opener. It may do so when the prompt opened the call.
                 return None
             return self._without_closer(call, [self.unclaimed.pop()])
         opens = token.kind is Kind.PARAMETER_OPEN
         if opens or (token.kind is Kind.PARAMETER_CLOSE and call.has_parameters):
-            # Text before a second closer was part of the value, which the first cut short.
+            # Text before a second closer was part of the value, so the first closer came too early.
             if self._has_lost_parameter() or (self._loose and not opens):
                 return self._give_up()
             self._loose.clear()
@@ -142,7 +151,7 @@ class BlockReader:
     def _after_value(self, call: CallWriter, after: list[Token]) -> Exit | None:
         self.value = None
         if after and after[0].kind is Kind.BLOCK_OPEN:
-            # The model broke off in mid-value and began again.
+            # The model stopped in the middle of a value, and started a new block.
             return self._give_up(unread=len(after))
         call.close_parameter()
         del self.unclaimed[len(self.unclaimed) - len(after) :]
@@ -162,7 +171,7 @@ class BlockReader:
         return None
 
     def _without_closer(self, call: CallWriter, following: list[Token]) -> Exit | None:
-        """The next opener, or the end of the turn, has come while the invoke is open."""
+        """Ends an invoke that is still open at the next opener, or at the end of the turn."""
         if not (self._in_block or call.has_parameters or self._loose):
             return Exit(self.unclaimed, following)
         prose: list[Token] = []
@@ -179,7 +188,10 @@ class BlockReader:
         return None
 
     def _has_lost_parameter(self) -> bool:
-        """Loose words are a parameter that could not be read. The call must not run without it."""
+        """Whether there are words outside any value.
+
+        They are a parameter that we could not read, and the call must not run without it.
+        """
         return _WORD_OR_TAG.search(self._loose_raw()) is not None
 
     def _loose_raw(self) -> str:

@@ -5,13 +5,13 @@ from dsv4_patch.chat.reply import Event, Part
 from dsv4_patch.chat.schema import ToolSchema
 from dsv4_patch.chat.values import WRAPPER_KEYS, escape, is_string, object_in, typed_value
 
-# Clients complete JSON that is merely unfinished, and run it. They reject a wrong bracket, and the
-# braces keep the text unfinished for those that count depth.
+# This ends the arguments of a cut-off call. Clients repair JSON that is only unfinished, and run
+# the call. They reject a wrong bracket. For clients that count depth, the braces keep it open.
 CUT_OFF = "]{{"
 
 
 class CallWriter:
-    """The closing brace is written last of all, so a cut-off call is never valid JSON."""
+    """Writes one call. The closing brace comes last, so a cut-off call is never valid JSON."""
 
     def __init__(self, name: str, schema: ToolSchema | None, events: list[Event]) -> None:
         self.name = name
@@ -19,7 +19,7 @@ class CallWriter:
         self._schema = schema
         self._events = events
         self._comma = ""
-        # A value that cannot stream: one that is not a string, or may wrap all the arguments.
+        # A value that cannot be streamed, because it is not a string or may wrap all the arguments.
         self._held: tuple[Token, list[str]] | None = None
         self._may_be_wrapper = False
         self._in_string = False
@@ -60,12 +60,12 @@ class CallWriter:
         self._end(unwrapped or "{}")
 
     def abandon(self) -> None:
-        """Spoils the arguments that have been sent, for a call that will never end."""
+        """Makes the arguments sent so far invalid, because the call will never be complete."""
         if self.has_parameters:
             self._write(f'"{CUT_OFF}' if self._in_string else CUT_OFF)
 
     def close_with_body(self, text: str) -> bool:
-        """For a JSON object in place of parameters. False if `text` is not one."""
+        """Ends a call that has a JSON object in place of parameters. False if `text` is not one."""
         arguments = object_in(text, self._declares)
         if arguments:
             self._start()
@@ -73,7 +73,7 @@ class CallWriter:
         return bool(arguments)
 
     def _declares(self, key: str) -> bool:
-        # With no schema to say that a key is a wrapper, it is passed on as written.
+        # Without a schema we cannot know that a key is a wrapper, so it is passed on as written.
         return self._schema is None or self._schema.declares(key)
 
     def _types(self, key: str) -> frozenset[str]:
@@ -81,7 +81,7 @@ class CallWriter:
 
     def _start(self) -> None:
         self._events.append(Event(Part.CALL_START, self.name))
-        # At once, since clients run a call with empty arguments as if they were {}.
+        # Send the brace at once: clients treat empty arguments as {}, and run the call.
         self._write("{")
 
     def _end(self, arguments: str) -> None:

@@ -1,16 +1,16 @@
-"""Byte-level tokens may end inside a character, whose text then comes with a later token."""
+"""Handles tokens that end in the middle of a UTF-8 character, which a later token completes."""
 
 from collections.abc import Sequence
 
 from dsv4_patch.chat.tokenizer import Tokenizer
 
 _MAX_CHARACTER_BYTES = 4
-# Text that is itself made of U+FFFD would otherwise be searched back to its start.
+# Without this limit, a text that consists of U+FFFD would be searched back to its start.
 _MAX_UNFINISHED_TOKENS = 64
 
 
 def finished_length(tokenizer: Tokenizer, ids: Sequence[int]) -> int:
-    """How many of these ids an incremental detokenizer has given the text of."""
+    """Counts the ids up to the last one that ends on a complete character."""
     end = len(ids)
     while end > max(0, len(ids) - _MAX_UNFINISHED_TOKENS):
         tail = list(ids[max(0, end - _MAX_CHARACTER_BYTES) : end])

@@ -1,4 +1,4 @@
-"""A checked chat request, free of any API's spelling."""
+"""A validated chat request, in a form that does not depend on the API."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Message:
     reasoning: str = ""
     calls: tuple[PastCall, ...] = ()
     answers_call: str | None = None
-    # The rest are DeepSeek's own message fields, which its reference encoder reads.
+    # These are DeepSeek's own message fields, which its reference encoder reads.
     tools: tuple[Tool, ...] = ()
     response_schema: Mapping[str, Any] | None = None
     task: str | None = None
@@ -55,7 +55,8 @@ class Conversation:
     drop_thinking: bool = True
     json_object: bool = False
     response_schema: Mapping[str, Any] | None = None
-    ending: Literal["cue", "continue", "closed"] = "cue"
+    # How the prompt ends: it opens an assistant turn, continues the last message, or closes it.
+    ending: Literal["new_turn", "continue", "closed"] = "new_turn"
 
     @property
     def all_tools(self) -> tuple[Tool, ...]:

@@ -14,16 +14,16 @@ from dsv4_patch.chat.revision import Revision
 
 _ANY_MARKER = re.compile(f"({'|'.join(map(re.escape, protocol.MARKERS))})")
 _USER_SIDE = ("user", "tool", "system")
-_FRAMES = {
+_WRAPPER_TAGS = {
     "tool": ("<tool_result>", "</tool_result>"),
     "system": ("<system-reminder>\n", "\n</system-reminder>"),
 }
-# The frames are ordinary text, and the format has no escapes. So where a
-# message spells a closing tag, its tokens are cut inside a word that the real tag has whole.
+# These tags are ordinary text, and the format has no escapes. So if a message contains a closing
+# tag, we tokenise it in two halves. It then has different ids from the real tag.
 _RESULT_CLOSER = ("</to", "ol_result>")
 _REMINDER_CLOSER = ("</sys", "tem-reminder>")
 _STRING_ATTRIBUTE = ('" str', 'ing="')
-# Stands where two pieces of text are not to be tokenised as one.
+# Separates two pieces of text that must be tokenised apart.
 _CUT = Marker()
 
 
@@ -55,25 +55,25 @@ class _Encoder:
         return Prompt(list(_merged(self._pieces)), reply)
 
     def _markup(self, fixed: str) -> None:
-        """Only for the protocol's own strings: markers in them become control tokens."""
+        """Writes one of the format's fixed strings. Its markers become control tokens."""
         for index, piece in enumerate(_ANY_MARKER.split(fixed)):
             self._pieces.append(Marker(piece) if index % 2 else piece)
 
     def _text(self, text: str) -> None:
         self._pieces.append(text)
 
-    def _text_without(self, tags: Sequence[tuple[str, str]], text: str) -> None:
-        """Writes the text so that none of these tags, each given as two halves, has its own ids."""
+    def _text_with_split_tags(self, tags: Sequence[tuple[str, str]], text: str) -> None:
+        """Writes text, and splits each of these tags in it into the two given halves."""
         if not tags:
             self._text(text)
             return
         (head, tail), *others = tags
         start = 0
         while (found := text.find(head + tail, start)) >= 0:
-            self._text_without(others, text[start : found + len(head)])
+            self._text_with_split_tags(others, text[start : found + len(head)])
             self._pieces.append(_CUT)
             start = found + len(head)
-        self._text_without(others, text[start:])
+        self._text_with_split_tags(others, text[start:])
 
     def _preamble(self, systems: list[Message]) -> None:
         conversation = self._conversation
@@ -102,7 +102,7 @@ class _Encoder:
             return len(turns)
         if conversation.all_tools or not conversation.drop_thinking:
             return 0
-        if conversation.ending == "cue":
+        if conversation.ending == "new_turn":
             return len(turns)
         asked = (i for i, turn in enumerate(turns) if turn[0].role in (*_USER_SIDE, "developer"))
         return max(asked, default=0)
@@ -124,35 +124,35 @@ class _Encoder:
                 self._response_schema(message.response_schema)
         task = turn[-1].task
         if task == "action":
-            self._cue(self._conversation.thinking)
+            self._open_assistant_turn(self._conversation.thinking)
         if task:
             self._markup(protocol.TASKS[task])
         self._after_task = task is not None
 
     def _user_blocks(self, turn: list[Message]) -> None:
-        """Results take the order of the calls, as that is all that ties them to the calls."""
+        """Writes a user turn. Results are in the order of the calls, since they have no ids."""
         results = [message for message in turn if message.role == "tool"]
         results.sort(key=lambda result: self._call_order.get(result.answers_call, 0))
         next_result = iter(results)
-        # Agents write reminders into a user's message, and those are ordinary prompts.
-        has_frames = any(message.role in _FRAMES for message in turn)
-        closers = (_RESULT_CLOSER, _REMINDER_CLOSER) if has_frames else (_RESULT_CLOSER,)
+        # Agents write reminders into plain user messages. Those must keep their usual ids.
+        has_wrappers = any(message.role in _WRAPPER_TAGS for message in turn)
+        closers = (_RESULT_CLOSER, _REMINDER_CLOSER) if has_wrappers else (_RESULT_CLOSER,)
         blocks = (next(next_result) if each.role == "tool" else each for each in turn)
         shown = (block for block in blocks if block.content or block.role == "tool")
         for index, block in enumerate(shown):
-            opener, closer = _FRAMES.get(block.role, ("", ""))
+            opener, closer = _WRAPPER_TAGS.get(block.role, ("", ""))
             self._text(f"\n\n{opener}" if index else opener)
-            self._text_without(closers, block.content)
+            self._text_with_split_tags(closers, block.content)
             self._text(closer)
 
-    def _cue(self, thinking: bool) -> None:
+    def _open_assistant_turn(self, thinking: bool) -> None:
         self._markup(
             protocol.ASSISTANT + (protocol.THINK_OPEN if thinking else protocol.THINK_CLOSE)
         )
 
     def _assistant(self, message: Message, keeps_reasoning: bool, still_open: bool = False) -> None:
         if not self._after_task:
-            self._cue(keeps_reasoning)
+            self._open_assistant_turn(keeps_reasoning)
             if keeps_reasoning:
                 self._text(message.reasoning)
                 self._markup("" if still_open else protocol.THINK_CLOSE)
@@ -173,7 +173,7 @@ class _Encoder:
         for key, value in call.arguments.items():
             is_string = isinstance(value, str)
             self._markup(f"<{protocol.DSML}parameter")
-            self._text_without([_STRING_ATTRIBUTE], f' name="{key}')
+            self._text_with_split_tags([_STRING_ATTRIBUTE], f' name="{key}')
             self._text(f'" string="{_json(is_string)}">')
             self._text(value if is_string else _json(value))
             self._markup(f"</{protocol.DSML}parameter>\n")
@@ -190,7 +190,7 @@ class _Encoder:
         elif conversation.ending == "closed" and not conversation.must_call:
             thinking = False
         elif not self._after_task:
-            self._cue(thinking)
+            self._open_assistant_turn(thinking)
         if conversation.must_call:
             self._markup(protocol.BLOCK_OPENING)
             if conversation.named_tool:
@@ -205,7 +205,7 @@ class _Encoder:
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    """Adjacent user text, tool results and late system messages share one user turn."""
+    """Groups messages into turns. Adjacent user, tool and system messages make one user turn."""
     turn: list[Message] = []
     for message in messages:
         if message.role == "system" and not (message.content or message.tools):
@@ -220,12 +220,12 @@ def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
 
 
 def _merged(pieces: list[str]) -> Iterator[str]:
-    """Tokens span the joins between texts, so each run of text is tokenised as one."""
+    """Joins adjacent texts, because one token can cover parts of two of them."""
     for is_marker, run in groupby(pieces, key=lambda each: isinstance(each, Marker)):
         if is_marker:
             yield from (marker for marker in run if marker is not _CUT)
         elif text := "".join(run):
-            # Half a surrogate pair gets here from an escape in JSON, and goes back to being one.
+            # Half a surrogate pair comes from an escape in JSON. Write it as that escape again.
             yield text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

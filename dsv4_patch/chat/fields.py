@@ -9,7 +9,7 @@ _LONGEST_KEY_SHOWN = 100
 
 
 class Field:
-    """A value and its path. Null and absent are the same, as clients use them alike."""
+    """A value and its path in the body. Null counts as absent, because clients mean the same."""
 
     __slots__ = ("_key", "_parent", "value")
 
@@ -20,7 +20,7 @@ class Field:
 
     @property
     def path(self) -> str:
-        """Built on demand: under a long key, a path for each child would take quadratic time."""
+        """The path, built only when needed. Building it for every child can take quadratic time."""
         above = self._parent.path if self._parent else ""
         if isinstance(self._key, int):
             return f"{above}[{self._key}]"
@@ -46,7 +46,7 @@ class Field:
         if isinstance(self.value, str | Mapping) or not isinstance(self.value, Iterable | None):
             self.refuse("must be a list")
         try:
-            # pydantic hands some lists over as iterators, which validate as they go.
+            # pydantic turns some lists into iterators, which validate each item as it is read.
             items = list(self.value or ())
         except ValueError as error:
             self.refuse(str(error))
@@ -75,7 +75,7 @@ class Field:
         return self.text()
 
     def check_unicode(self) -> None:
-        """JSON can spell half of a surrogate pair, which no tokenizer or encoder accepts."""
+        """Rejects half a surrogate pair. JSON can express one, but no tokenizer accepts it."""
         if isinstance(self.value, str) and not self.value.isascii():
             try:
                 self.value.encode()

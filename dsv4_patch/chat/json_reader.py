@@ -1,7 +1,7 @@
-"""Reads JSON a value at a time, up to a limit.
+"""Parses JSON one value at a time, up to a limit.
 
 `json.loads` holds the GIL until it is done, so a large text stops the event loop even from another
-thread. This takes the same texts and gives the same values.
+thread. This reader accepts the same texts, and gives the same values.
 """
 
 import json
@@ -13,11 +13,11 @@ MAX_VALUES = 500_000
 MAX_DEPTH = 128
 # A prompt may be a million ids, which cost far less than other values.
 IDS_PER_VALUE = 4
-# Writing a number out again costs by its digits.
+# The cost of serialising a number again grows with its digits.
 _DIGITS_PER_VALUE = 4
 
 _SPACE = re.compile("[ \t\n\r]{1,65536}")
-# In a longer text, strings are read in parts, none of which ends inside an escape or a pair.
+# In a longer text, strings are read in parts. No part ends inside an escape or a surrogate pair.
 _LONG_TEXT = 1 << 23
 _STRING_PART = re.compile(
     r'(?:[^"\\]{1,1024}|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.){1,1024}'
@@ -31,14 +31,14 @@ class TooManyValues(ValueError):
 
 
 class JsonReader:
-    """All that one reader reads counts towards the same limit."""
+    """Parses JSON texts. All the texts that one reader gets share one limit of values."""
 
     def __init__(self, parse_constant: Callable[[str], Any] | None = None) -> None:
         self._scalar = json.JSONDecoder(parse_constant=parse_constant).raw_decode
         self._values = 0.0
 
     def read(self, text: str) -> Any:
-        """Raises ValueError for text that is not JSON, or is past a limit."""
+        """Parses a text. Raises ValueError if it is not JSON, or is over a limit."""
         value, end = self._value(text, _skip_space(text, 0), 0)
         if _skip_space(text, end) < len(text):
             raise json.JSONDecodeError("Extra data", text, end)

@@ -1,4 +1,4 @@
-"""Cuts model output into text and tags, the same way however it arrives."""
+"""Splits model output into text and tags. The result does not depend on the size of the deltas."""
 
 import re
 from enum import Enum, auto
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dsv4_patch.chat.protocol import DSML, THINK_CLOSE, THINK_OPEN
 from dsv4_patch.chat.spelling import TAG_MARKER, Spelling
 
-# Anything longer is text. This bounds what is held back and scanned again, so time stays linear.
+# A longer tag is text. This limits what is held back and scanned again, so the time stays linear.
 MAX_TAG_LENGTH = 1024
 
 
@@ -21,21 +21,25 @@ class Kind(Enum):
     INVOKE_CLOSE = auto()
     PARAMETER_OPEN = auto()
     PARAMETER_CLOSE = auto()
-    # The start of a DSML tag, with which the output ended.
+    # The output ended in the middle of a DSML tag.
     HALF_TAG = auto()
 
 
 class Token(NamedTuple):
+    """A tag, or the text between two tags. This is not one of the model's tokens."""
+
     kind: Kind
     raw: str
     name: str = ""
     string_attribute: str = ""
+    # The tag contains `｜DSML｜`.
     has_marker: bool = False
-    well_spelt: bool = False
+    # The tag is an invoke or parameter tag with the marker, the right name and the right slash.
+    is_well_formed: bool = False
     self_closing: bool = False
-    # Its marker was spelt in ordinary tokens.
+    # The model wrote the marker in ordinary tokens, and not as the control token.
     is_plain: bool = False
-    # Its name has lost a quote, so it counts only if a tool has that name.
+    # A quote around the name is missing, so the tag counts only if a tool has that name.
     has_broken_name: bool = False
 
     def as_text(self) -> "Token":
@@ -59,8 +63,8 @@ _HEAD = (
     rf"<(?P<slash>/?)(?:(?P<marker>{_MARKER}) ?(?P<word>[\w/▁-]{{0,32}})"
     rf"|(?P<unmarked>{'|'.join(_UNMARKED_NAMES)}))"
 )
-# An attribute never runs over a line end or another marker, so a broken tag cannot swallow a
-# sound one.
+# An attribute never continues past a line end or another marker, so that a broken tag cannot
+# include a correct one.
 _IN_TAG = rf"(?!{DSML}|{THINK_CLOSE})"
 _ATTRIBUTE = rf"""\s+(\w+)\s*=\s*(?:"((?:{_IN_TAG}[^"\n])*)"|'([^'"<>\n]*)'|([\w.-]+))"""
 # Nothing is escaped, so in the exact form a key may hold quotes.
@@ -116,7 +120,7 @@ class Lexer:
         return self._with_spelling([Token(Kind.HALF_TAG if is_half_tag else Kind.TEXT, held)])
 
     def _with_spelling(self, tokens: list[Token]) -> list[Token]:
-        """Every marker is asked about, in a tag or not, as `Spelling` goes by their order."""
+        """Sets `is_plain`. `Spelling` counts markers, so we also ask about those outside a tag."""
         if self._spelling:
             for index, token in enumerate(tokens):
                 answers = [self._spelling.next_is_plain() for _ in TAG_MARKER.finditer(token.raw)]
@@ -157,7 +161,7 @@ def _tag_at(text: str, start: int) -> Token | None:
         name=attributes.get("name", ""),
         string_attribute=attributes.get("string", ""),
         has_marker=has_marker,
-        well_spelt=has_marker
+        is_well_formed=has_marker
         and word in ("parameter", "invoke")
         and bool(match["slash"]) == (kind in OPENER_OF)
         and match["end"] != "",
@@ -167,7 +171,7 @@ def _tag_at(text: str, start: int) -> Token | None:
 
 
 def _kind(word: str, has_slash: bool, attributes: dict[str, str]) -> Kind:
-    """Read a tag by its shape and initial, which takes in V3.2, V4.1 and misspelt names."""
+    """Classifies a tag by its shape and first letters, to accept V3.2, V4.1 and misspelt names."""
     if "name" in attributes and not has_slash:
         is_parameter = word.startswith(("p", "arg")) or "string" in attributes
         return Kind.PARAMETER_OPEN if is_parameter else Kind.INVOKE_OPEN

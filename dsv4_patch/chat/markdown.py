@@ -1,4 +1,4 @@
-"""Knows whether the text so far ends inside a Markdown code span or fence."""
+"""Tracks whether the text so far ends inside a Markdown code span or fence."""
 
 import re
 
@@ -6,14 +6,14 @@ _PIECE = re.compile(r"`+|~+|\n|[^`~\n]+")
 
 
 class CodeTracker:
-    """Text is only queued as it streams. It is read when a tag asks, so no run is ever split."""
+    """Collects streamed text, and scans it only when asked, so no run of backticks is split."""
 
     def __init__(self, text: str = "") -> None:
         self._unread = [text]
         self._fence = ""
         self._span = ""
         self._line_is_blank = True
-        # The run of backticks or tildes that began this line, while it could be a fence.
+        # The run of backticks or tildes that began this line, if it can still be a fence.
         self._line_fence = ""
 
     def add(self, text: str) -> None:
@@ -45,7 +45,7 @@ class CodeTracker:
             if not self._span:
                 self._span = piece
             elif piece == self._span:
-                # It ends a fence that was opened in mid-line, and does not begin another.
+                # This may close a fence that began in mid-line, so it does not open a new one.
                 self._span = self._line_fence = ""
 
     def _end_line(self) -> None:

@@ -1,4 +1,4 @@
-"""Checks of the request fields that steer generation, where a bad value would reach the engine."""
+"""Checks the request fields that control generation, so that no bad value reaches the engine."""
 
 import json
 import math
@@ -18,12 +18,12 @@ MAX_NESTING = 100
 _INTEGERS = range(-(2**63), 2**64)
 _HOLD_TOKEN_IDS = ("prompt", "stop_token_ids", "allowed_token_ids", "token_ids", "tokens")
 _GRAMMARS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
-# xgrammar reads patterns as C strings, and one that begins with NUL takes the server down.
+# xgrammar reads patterns as C strings, and one that begins with NUL crashes the server.
 _NUL_IN_JSON = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 
 
 def check_shapes(body: Field) -> None:
-    """For a body as it was sent. These fields are read by vllm before it checks their types."""
+    """Checks the fields of a raw body that vllm reads before it validates their types."""
     if not body.given:
         body.refuse("must be an object")
     for name in ("logprobs", "top_logprobs", "prompt_logprobs"):
@@ -44,10 +44,10 @@ def check_shapes(body: Field) -> None:
 
 
 def check_options(options: Field, vocabulary_size: int) -> None:
-    """For fields that have their declared types."""
+    """Checks the values of fields whose types have been validated already."""
     for name in options.object():
         for leaf in leaves(options[name]):
-            # Tools reach the engine only as prompt text, but a response repeats them.
+            # Tools reach the engine only as prompt text. But the Responses API also repeats them.
             if name != "tools" or "input" in options.object():
                 _check_sendable(leaf)
             is_token = name in _HOLD_TOKEN_IDS and isinstance(leaf.value, int)
@@ -66,26 +66,26 @@ def check_options(options: Field, vocabulary_size: int) -> None:
 
 
 def check_choices(n: Field, prompt_tokens: int) -> None:
-    """The engine takes in every copy of the prompt before its next step."""
+    """Limits `n`, because the engine reads every copy of the prompt before its next step."""
     most = max(1, MAX_TOKENS_OF_ALL_CHOICES // prompt_tokens)
     if isinstance(n.value, int) and n.value > most:
         n.refuse(f"must be at most {most} for {prompt_tokens} prompt tokens; send several requests")
 
 
 def leaves(top: Field) -> Iterator[Field]:
-    """The keys and scalars that a check could refuse: not ASCII text, a boolean or null."""
+    """Yields the keys and scalars that need a check: all except ASCII text, booleans and null."""
     level = [top]
     for _ in range(MAX_NESTING + 1):
         below: list[Field] = []
         for field in level:
             if isinstance(field.value, Mapping):
                 yield from (Field(key, "", field) for key in field.value if not key.isascii())
-                below += _suspects(field, field.value.items())
+                below += _needing_a_check(field, field.value.items())
             elif isinstance(field.value, list) and set(map(type, field.value)) == {int}:
-                # A prompt may be a million ids, and only its extremes can be out of range.
+                # A prompt may be a million ids. Checking the least and the greatest is enough.
                 yield from (Field(extreme(field.value), "", field) for extreme in (min, max))
             elif isinstance(field.value, list):
-                below += _suspects(field, enumerate(field.value))
+                below += _needing_a_check(field, enumerate(field.value))
             else:
                 yield field
         if not below:
@@ -94,7 +94,7 @@ def leaves(top: Field) -> Iterator[Field]:
     top.refuse(f"is nested more than {MAX_NESTING} deep")
 
 
-def _suspects(parent: Field, children: Iterable[tuple[str | int, Any]]) -> Iterator[Field]:
+def _needing_a_check(parent: Field, children: Iterable[tuple[str | int, Any]]) -> Iterator[Field]:
     for key, value in children:
         is_harmless = value.isascii() if isinstance(value, str) else isinstance(value, bool | None)
         if not is_harmless:

@@ -1,10 +1,11 @@
-"""The one parser for reasoning, content and calls: text in, events out.
+"""Parses the model's text into events for reasoning, content and tool calls.
 
-The events' sum never depends on how the text was cut. No text makes it raise, and each token is
-read a bounded number of times.
+The reply that the events add up to does not depend on how the text was split into deltas. The
+parser never raises, and reads each token a bounded number of times.
 
-With a `Spelling`, it knows which markers the model wrote as control tokens. Prompts show typed
-markers in ordinary tokens, so those are most likely quoted, and count only at the end of the turn.
+A `Spelling` tells the parser which markers the model wrote as control tokens. A marker in ordinary
+tokens ("plain") is most likely a quotation, since that is how a prompt shows a typed marker. A call
+with such markers counts only if the turn ends with it.
 """
 
 from dataclasses import dataclass, field
@@ -19,23 +20,24 @@ from dsv4_patch.chat.value_reader import ValueReader
 
 _THINK_TAGS = (Kind.THINK_OPEN, Kind.THINK_CLOSE)
 _CALL_OPENERS = (Kind.BLOCK_OPEN, Kind.INVOKE_OPEN)
-# After one of these, a think tag is a word in a sentence.
+# After one of these characters, a think tag is only being mentioned in a sentence.
 _BEFORE_A_MENTION = " \"'`(“‘（「"
 
 
 @dataclass
-class _Draft:
+class _Tentative:
     """A block that is a call only if the turn ends with it.
 
-    It is in reasoning, in unclosed code or in ordinary tokens.
+    Such a block is inside the reasoning, inside unclosed code, or written in ordinary tokens.
     """
 
     in_code: bool
     is_plain: bool
     tokens: list[Token] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    # A </think> at this index is data only if the value around it is properly closed.
-    doubt: tuple[int, ValueReader] | None = None
+    # The index of a </think> inside a value, and that value. The tag is part of the value only if
+    # the value is closed properly.
+    think_close: tuple[int, ValueReader] | None = None
 
 
 class ReplyParser:
@@ -46,13 +48,13 @@ class ReplyParser:
         part = Part.REASONING if context.thinking else Part.CONTENT
         self._prose = Prose(part, self._events, context.content_so_far)
         self._has_thought = context.thinking
-        # Tokens since a <think> that the prompt did not ask for: reasoning, if it is ever closed.
-        self._unbidden: list[Token] | None = None
-        # Tokens from a </think> in ordinary tokens on: the answer, if no real one comes.
+        # The tokens since a <think> that the prompt did not open. If it closes, they are reasoning.
+        self._unprompted: list[Token] | None = None
+        # The tokens since a plain </think>. If no real </think> follows, they are the answer.
         self._unconfirmed: list[Token] | None = None
         self._has_ended = False
         self._block: BlockReader | None = None
-        self._draft: _Draft | None = None
+        self._tentative: _Tentative | None = None
         if context.in_block:
             self._block = BlockReader(self._schemas, self._events)
             self._block.feed(Token(Kind.BLOCK_OPEN, ""))
@@ -76,13 +78,13 @@ class ReplyParser:
         return self._drain()
 
     def finish(self, *, truncated: bool = False) -> list[Event]:
-        """`truncated`: a token limit or a stop string ended the text, and not the model."""
+        """Returns the last events. `truncated` says that a limit or a stop string cut the text."""
         last = self._lexer.finish()
-        if self._unbidden is not None:
-            held, self._unbidden = self._unbidden, None
+        if self._unprompted is not None:
+            held, self._unprompted = self._unprompted, None
             self._read(held)
         if self._unconfirmed is not None:
-            self._settle_plain_close(self._unconfirmed, ends_reasoning=not truncated)
+            self._decide_plain_close(self._unconfirmed, ends_reasoning=not truncated)
         self._has_ended = True
         expects_tag = self._schemas and (self._block or self._prose.follows_blank_line())
         if last and last[0].raw in ("<", "</") and truncated and expects_tag:
@@ -109,7 +111,7 @@ class ReplyParser:
                 if token.kind is not Kind.THINK_CLOSE or token.is_plain:
                     self._unconfirmed.append(token)
                     continue
-                self._settle_plain_close(self._unconfirmed, ends_reasoning=False)
+                self._decide_plain_close(self._unconfirmed, ends_reasoning=False)
             if token.is_plain and token.kind in _THINK_TAGS:
                 if self._may_end_reasoning(token):
                     self._unconfirmed = [token]
@@ -117,8 +119,8 @@ class ReplyParser:
                 token = token.as_text()
             if self._block is None:
                 self._read_prose(token)
-            elif self._draft:
-                self._read_draft(self._block, self._draft, token)
+            elif self._tentative:
+                self._read_tentative(self._block, self._tentative, token)
             elif done := self._block.feed(token):
                 self._leave_block(done)
 
@@ -130,7 +132,7 @@ class ReplyParser:
         is_mention = prose.last_character and prose.last_character in _BEFORE_A_MENTION
         return not (is_mention or prose.code.in_code())
 
-    def _settle_plain_close(self, held: list[Token], ends_reasoning: bool) -> None:
+    def _decide_plain_close(self, held: list[Token], ends_reasoning: bool) -> None:
         self._unconfirmed = None
         tokens = [t.as_text() if t.is_plain and t.kind in _THINK_TAGS else t for t in held]
         if ends_reasoning:
@@ -139,8 +141,8 @@ class ReplyParser:
 
     def _read_prose(self, token: Token) -> None:
         prose = self._prose
-        if self._unbidden is not None:
-            self._read_unbidden(self._unbidden, token)
+        if self._unprompted is not None:
+            self._read_unprompted(self._unprompted, token)
         elif token.kind is Kind.TEXT:
             prose.add(token)
         elif token.kind in _THINK_TAGS:
@@ -165,22 +167,22 @@ class ReplyParser:
             self._events.append(Event(Part.REASONING_END, token.raw))
             self._prose = Prose(Part.CONTENT, self._events)
         elif prose.is_empty and thinking == opens:
-            # It repeats the tag that came just before.
+            # The model has repeated the previous tag.
             prose.drop_gap()
         elif prose.is_empty and not self._has_thought:
-            self._has_thought, self._unbidden = True, [token]
+            self._has_thought, self._unprompted = True, [token]
         else:
             prose.add(token)
 
-    def _read_unbidden(self, held: list[Token], token: Token) -> None:
+    def _read_unprompted(self, held: list[Token], token: Token) -> None:
         held.append(token)
         if token.kind is Kind.THINK_CLOSE:
-            self._unbidden = None
+            self._unprompted = None
             self._prose = Prose(Part.REASONING, self._events)
             self._read(held)
 
     def _may_begin_call(self, token: Token) -> bool:
-        """Code that is never closed must not swallow a real block at the end of the turn."""
+        """Whether an opener can start a call. It can even in code, if that code is never closed."""
         code = self._prose.code
         if not code.in_code():
             return True
@@ -192,62 +194,69 @@ class ReplyParser:
         in_code = self._prose.code.in_code()
         in_reasoning = self._prose.part is Part.REASONING
         if in_code or in_reasoning or opener.is_plain:
-            self._draft = _Draft(in_code, opener.is_plain)
-        events = self._draft.events if self._draft else self._events
-        # A nested call is held to the end of the turn, which would hold up the end of reasoning.
+            self._tentative = _Tentative(in_code, opener.is_plain)
+        events = self._tentative.events if self._tentative else self._events
+        # A nested call is held until the turn ends, which would delay the end of the reasoning.
         may_nest = not (in_reasoning or self._has_ended)
         self._block = BlockReader(self._schemas, events, opener.is_plain, may_nest)
         separator = self._prose.take_separator()
         self._read([Token(Kind.TEXT, separator), opener] if separator else [opener])
 
-    def _read_draft(self, block: BlockReader, draft: _Draft, token: Token) -> None:
-        draft.tokens.append(token)
-        if draft.is_plain and token.kind in _CALL_OPENERS:
+    def _read_tentative(self, block: BlockReader, tentative: _Tentative, token: Token) -> None:
+        tentative.tokens.append(token)
+        if tentative.is_plain and token.kind in _CALL_OPENERS:
             if not token.is_plain:
-                return self._give_way_to_control(draft, token)
+                return self._start_real_call(tentative, token)
             if token.kind is Kind.BLOCK_OPEN and not block.is_unfinished:
                 return self._leave_block(Exit([], [token]))
         if token.kind is Kind.THINK_CLOSE and self._prose.part is Part.REASONING:
-            if block.value is None or draft.is_plain:
+            if block.value is None or tentative.is_plain:
                 return self._leave_block(Exit([], [token]))
-            draft.doubt = draft.doubt or (len(draft.tokens) - 1, block.value)
+            tentative.think_close = tentative.think_close or (
+                len(tentative.tokens) - 1,
+                block.value,
+            )
         done = block.feed(token)
-        if draft.doubt and block.value is not draft.doubt[1]:
+        if tentative.think_close and block.value is not tentative.think_close[1]:
             if token.kind is not Kind.PARAMETER_CLOSE:
-                return self._leave_block(Exit([], draft.tokens[draft.doubt[0] :]))
-            draft.doubt = None
+                return self._leave_block(Exit([], tentative.tokens[tentative.think_close[0] :]))
+            tentative.think_close = None
         if done:
             self._leave_block(done)
         return None
 
-    def _give_way_to_control(self, draft: _Draft, opener: Token) -> None:
-        """A real call begins, so the block in ordinary tokens before it was a quotation."""
-        tags = [token.kind for token in draft.tokens if not token.is_blank]
+    def _start_real_call(self, tentative: _Tentative, opener: Token) -> None:
+        """Handles a real opener. The block in ordinary tokens before it was only a quotation."""
+        tags = [token.kind for token in tentative.tokens if not token.is_blank]
         if tags == [Kind.BLOCK_OPEN, Kind.INVOKE_OPEN]:
-            # Unless it is no more than this call's own opening.
-            self._block = self._draft = None
-            self._read([token._replace(is_plain=False) for token in draft.tokens])
+            # The only plain tag was the opener of this call's own block.
+            self._block = self._tentative = None
+            self._read([token._replace(is_plain=False) for token in tentative.tokens])
         else:
             self._leave_block(Exit([], [opener]))
 
     def _finish_block(self, block: BlockReader, truncated: bool) -> None:
-        draft = self._draft
-        if draft and draft.doubt:
-            return self._leave_block(Exit([], draft.tokens[draft.doubt[0] :]))
+        tentative = self._tentative
+        if tentative and tentative.think_close:
+            return self._leave_block(Exit([], tentative.tokens[tentative.think_close[0] :]))
         done = block.finish(truncated)
-        if draft and not done:
-            if draft.events and not truncated and not (draft.in_code and block.is_unfinished):
-                self._events += draft.events
-                draft.tokens.clear()
-            elif block.is_unfinished and not (draft.in_code or draft.is_plain):
-                del draft.tokens[len(draft.tokens) - len(block.unclaimed) :]
+        if tentative and not done:
+            if (
+                tentative.events
+                and not truncated
+                and not (tentative.in_code and block.is_unfinished)
+            ):
+                self._events += tentative.events
+                tentative.tokens.clear()
+            elif block.is_unfinished and not (tentative.in_code or tentative.is_plain):
+                del tentative.tokens[len(tentative.tokens) - len(block.unclaimed) :]
         return self._leave_block(done or Exit([], []))
 
     def _leave_block(self, done: Exit) -> None:
         as_text = done.as_text
-        if self._draft:
-            as_text = self._draft.tokens[: len(self._draft.tokens) - len(done.unread)]
-        self._block = self._draft = None
+        if self._tentative:
+            as_text = self._tentative.tokens[: len(self._tentative.tokens) - len(done.unread)]
+        self._block = self._tentative = None
         for token in as_text:
             if token.kind is not Kind.HALF_TAG or token.is_plain or self._prose.code.in_code():
                 self._prose.add(token)

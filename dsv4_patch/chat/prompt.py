@@ -1,4 +1,4 @@
-"""A prompt keeps control markers apart from text, so that typed text can never become one."""
+"""A prompt and its token ids. Markers are kept apart from text, so no text can become a marker."""
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +14,11 @@ from dsv4_patch.chat.token_cache import Ids, TokenCache
 
 # A quarter more than V4's longest context. Longer lists of ids would stall the event loop.
 MAX_PROMPT_TOKENS = 5 << 18
-# Real text has about four characters a token, so a prompt that fits is seldom counted twice.
+# A prompt with more characters per allowed token is counted in slices first. Real text has about
+# four, so a prompt that fits is seldom tokenised twice.
 _SUSPICIOUS_CHARACTERS_PER_TOKEN = 8
 _SLICE_CHARACTERS = 1 << 16
-_TOKENS_A_CUT_MAY_ADD = 16
+_MAX_EXTRA_TOKENS_PER_CUT = 16
 _TEXTS_PER_BATCH = 1024
 
 
@@ -32,17 +33,17 @@ class Prompt:
 
     @property
     def text(self) -> str:
-        """For display only: tokenising it would turn markers that a user typed into real ones."""
+        """The prompt for display. Tokenising it would turn typed markers into control tokens."""
         return "".join(self.pieces)
 
 
 class PromptTokenizer:
-    """Each piece of text is tokenised alone, so its ids are the same in any prompt."""
+    """Tokenises prompts. Each text is tokenised alone, so its ids are the same in any prompt."""
 
     def __init__(self, tokenizer: Any, cache: TokenCache | None = None) -> None:
         """`tokenizer` is the checkpoint's `tokenizers.Tokenizer`."""
         self.cache = cache or TokenCache()
-        # Without the added vocabulary, no text can reach a control token.
+        # Without the added vocabulary, no text can become a control token.
         self._plain = type(tokenizer)(tokenizer.model)
         for stage in ("normalizer", "pre_tokenizer"):
             if getattr(tokenizer, stage) is not None:
@@ -54,13 +55,13 @@ class PromptTokenizer:
     def token_ids(
         self, prompt: Prompt, limit: int | None = None, salt: str | None = None
     ) -> list[int]:
-        """With `limit`, a prompt far longer than that is refused without tokenising all of it."""
+        """Tokenises a prompt. One that is far over `limit` is rejected before it is all read."""
         limit = limit or MAX_PROMPT_TOKENS
         most = max(limit, MAX_PROMPT_TOKENS)
         pieces = [part for piece in prompt.pieces for part in _cut_in_blanks(piece)]
-        texts = dict(_texts_by_history(pieces, salt))
-        recalled = self.cache.recall(texts)
-        known = {texts[key]: ids for key, ids in recalled.items()}
+        texts = dict(_keyed_texts(pieces, salt))
+        cached = self.cache.recall(texts)
+        known = {texts[key]: ids for key, ids in cached.items()}
         if sum(map(len, pieces)) > limit * _SUSPICIOUS_CHARACTERS_PER_TOKEN:
             self._refuse_if_over(texts.values(), known, limit)
         new = [text for text in dict.fromkeys(texts.values()) if text not in known]
@@ -68,7 +69,7 @@ class PromptTokenizer:
             if len(encoding) > most:
                 raise _too_long(limit)
             known[text] = array("I", encoding.ids)
-        self.cache.remember({key: known[texts[key]] for key in texts if key not in recalled})
+        self.cache.remember({key: known[texts[key]] for key in texts if key not in cached})
         ids: list[int] = []
         for piece in pieces:
             ids += self._marker_ids[piece] if isinstance(piece, Marker) else known[piece]
@@ -77,7 +78,7 @@ class PromptTokenizer:
         return ids
 
     def _encode(self, texts: list[str]) -> Iterator[Any]:
-        """In batches, since the library holds the GIL while it takes texts and hands back ids."""
+        """Tokenises in batches, since the library holds the GIL while it copies texts and ids."""
         for start in range(0, len(texts), _TEXTS_PER_BATCH):
             batch = texts[start : start + _TEXTS_PER_BATCH]
             yield from self._plain.encode_batch_fast(batch, add_special_tokens=False)
@@ -92,7 +93,7 @@ class PromptTokenizer:
             step = len(text) if text in known else _SLICE_CHARACTERS
             for start in range(0, len(text), step):
                 at_least += count(text[start : start + step])
-                at_least -= _TOKENS_A_CUT_MAY_ADD if start else 0
+                at_least -= _MAX_EXTRA_TOKENS_PER_CUT if start else 0
                 if at_least > limit:
                     raise _too_long(limit)
 
@@ -103,13 +104,13 @@ def _too_long(limit: int) -> RequestError:
 
 
 def blank_slices(text: str, length: int) -> Iterator[int]:
-    """Where each slice of that length ends, if it is all white space and more text follows."""
+    """Yields the end of each slice of this length that is all white space, except the last."""
     ends = range(length, len(text), length)
     return (end for end in ends if text[end - length : end].isspace())
 
 
 def _cut_in_blanks(piece: str) -> Iterator[str]:
-    """The tokenizer's pattern backtracks over a run of white space, and panics after 10 million."""
+    """Splits long runs of white space. The tokenizer's regex panics on 10 million characters."""
     start = 0
     for end in blank_slices(piece, _SLICE_CHARACTERS):
         yield piece[start:end]
@@ -117,8 +118,8 @@ def _cut_in_blanks(piece: str) -> Iterator[str]:
     yield piece[start:] if start else piece
 
 
-def _texts_by_history(pieces: Iterable[str], salt: str | None) -> Iterator[tuple[bytes, str]]:
-    """Each text, under a hash of the salt and of the prompt up to the text's end."""
+def _keyed_texts(pieces: Iterable[str], salt: str | None) -> Iterator[tuple[bytes, str]]:
+    """Yields each text with its cache key: a hash of the salt and the prompt up to its end."""
     history = sha256(ascii(salt).encode())
     for piece in pieces:
         is_marker = isinstance(piece, Marker)

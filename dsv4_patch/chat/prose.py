@@ -1,4 +1,4 @@
-"""The text of one part of a reply: its reasoning, or its content."""
+"""Turns the text outside tool calls into events, for a reply's reasoning or its content."""
 
 import re
 
@@ -13,7 +13,10 @@ _UNMARKED_OPENER = re.compile(r"<(?:parameter|invoke|tool_calls)")
 
 
 class Prose:
-    """Trailing whitespace is held back, since the blank line before a block is not text."""
+    """Writes the text of one part of a reply.
+
+    White space at the end is held back, because the blank line before a block is not text.
+    """
 
     def __init__(self, part: Part, events: list[Event], so_far: str = "") -> None:
         self.part = part
@@ -23,9 +26,10 @@ class Prose:
         self._events = events
         self._gap: list[str] = []
         self._after_stray_closer = False
-        # Once the text has shown an opener, closers belong to the text too.
+        # If the text has quoted an opener, later closers are part of the text too.
         self._shows_markup = self._shows_unmarked_opener = False
-        # Closers without the marker, and the blanks after them. A stray closer takes them along.
+        # Closers without the marker, and the white space after them. They are dropped if a stray
+        # closer with the marker follows.
         self._unmarked_closers: list[Token] = []
 
     def add(self, token: Token) -> None:
@@ -66,7 +70,7 @@ class Prose:
         return _BLANK_LINE.search(self._gap[0]) is not None
 
     def take_separator(self) -> str:
-        """The whitespace that would belong to a block that began here."""
+        """Removes and returns the white space that belongs to a block, if one begins here."""
         self._release_closers()
         gap = self._take_gap()
         if self._after_stray_closer:

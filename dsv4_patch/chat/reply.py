@@ -1,4 +1,4 @@
-"""What the parser is told about a reply, the events that it gives, and their sum."""
+"""The parser's input (`ReplyContext`), its output (`Event`), and a whole `Reply`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from dsv4_patch.chat.conversation import Tool
 
 @dataclass(frozen=True)
 class ReplyContext:
-    """Where the prompt left off."""
+    """How the prompt ended, which is the state that the reply starts in."""
 
     thinking: bool = False
-    # With no tools nothing is a call, and markup stays text.
+    # If there are no tools, call markup stays text.
     tools: tuple[Tool, ...] = ()
     in_block: bool = False
     named_tool: str | None = None
@@ -26,7 +26,7 @@ class Part(Enum):
     CONTENT = auto()
     CALL_START = auto()
     ARGUMENTS = auto()
-    # Never sent for a call that is cut off, whose arguments then stay invalid JSON.
+    # A cut-off call has no such event, and its arguments are not valid JSON.
     CALL_END = auto()
 
 
@@ -52,7 +52,7 @@ class Reply:
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "Reply":
-        """Calls that never ended are left out."""
+        """Joins events into a reply. Cut-off calls are left out."""
         texts: dict[Part, list[str]] = {part: [] for part in Part}
         calls = []
         for part, text in events:

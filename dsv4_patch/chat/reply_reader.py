@@ -1,4 +1,4 @@
-"""The parser's events, less what the request asked not to get. Every API reads replies so."""
+"""Parses a reply and applies the request's options to the events. Every API uses this."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,26 +7,26 @@ from dsv4_patch.chat.parser import ReplyParser
 from dsv4_patch.chat.reply import CALL_PARTS, Event, Part, ReplyContext
 from dsv4_patch.chat.spelling import Spelling
 
-# With this stop reason, a decode node that is out of KV cache hands a request back to its proxy.
+# The stop reason with which a decode node that is out of KV cache hands a request to its proxy.
 RECOMPUTED = "recomputed"
 
 
 @dataclass(frozen=True)
 class ReplyOptions:
     context: ReplyContext
-    # With none, as on a server with no reasoning parser, reasoning stays in the content.
+    # If empty, as on a server with no reasoning parser, the reasoning stays in the content.
     reasoning_fields: tuple[str, ...]
     include_reasoning: bool = True
     parallel_calls: bool = True
     echo: str = ""
-    # By choice. Without one, a reply is read by its text alone.
+    # The key is the index of a choice. A choice that has none is parsed from its text alone.
     spellings: Mapping[int, Spelling] = field(default_factory=dict)
-    # Token ids would spell out reasoning that is withheld.
+    # Set when the reasoning is withheld, because the token ids would reveal it.
     hides_token_ids: bool = False
     may_be_recomputed: bool = False
-    # For a proxy that begins a recomputed reply again, after passing on what it has had of it.
+    # Send the calls last. A proxy may restart a recomputed reply after forwarding a part of it.
     holds_calls: bool = False
-    # For one that resumes it: the text that earlier requests generated.
+    # The text that earlier requests generated, if the proxy resumes the reply instead.
     resumed: str = ""
 
 
@@ -40,13 +40,13 @@ class ReplyReader:
         self._echo = options.echo
         self._keeps_call = True
         self._held_calls: list[Event] = []
-        # More text of the kind that was last passed on as it came needs no second look.
+        # The kind of event that last passed unchanged. More events of this kind skip the filter.
         self._last_passed: Part | None = None
-        # What the earlier requests of a resumed reply have given already.
+        # The events that the earlier requests of a resumed reply have sent already.
         self.earlier = self.read(options.resumed, None, None) if options.resumed else []
 
     def read(self, text: str, finish_reason: str | None, stop_reason: object) -> list[Event]:
-        """The reasons are the engine's."""
+        """Parses the next text, given the finish reason and stop reason from the engine."""
         events = self._parser.feed(text)
         if finish_reason:
             self.is_recomputed = self._options.may_be_recomputed and stop_reason == RECOMPUTED
@@ -67,7 +67,7 @@ class ReplyReader:
         self._held_calls += (event for event in events if event.part in CALL_PARTS)
         if is_over:
             return texts + self._held_calls
-        # An empty delta keeps the stream alive, and such a proxy counts deltas as tokens.
+        # An empty delta keeps the stream alive, and the proxy counts deltas as tokens.
         return texts or [Event(Part.CONTENT, "")]
 
     def _wanted(self, events: Iterable[Event]) -> Iterator[Event]:

@@ -24,16 +24,16 @@ EFFORTS: dict[str, Effort | None] = {
 }
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _THINKING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
-# It differs on every request, so it would defeat any prefix cache. Some converters glue the
-# next text straight onto its last `key=value;`.
+# Claude Code's billing header differs on every request, so it would defeat the prefix cache. Some
+# converters put the next text directly after its last `key=value;`.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header(?::(?: *[\w-]+=[^;\s]*;?)+|.*)\s*")
 _LONGEST_HEADER = 4096
 
 
 def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> Conversation:
-    """`defaults` are a server's `chat_template_kwargs`, which lose to whatever the request says.
+    """Validates a body and returns its conversation, or raises `RequestError`.
 
-    Raises `RequestError` for a malformed body.
+    `defaults` are the server's `chat_template_kwargs`. The request overrides them.
     """
     request = Field(body)
     listed = list(request["messages"].items())
@@ -74,7 +74,11 @@ def read_thinking(request: Field, defaults: Mapping[str, Any] = {}) -> tuple[boo
 
 
 def _thinking(request: Field, thinking: bool, effort: Effort | None) -> tuple[bool, Effort | None]:
-    """An effort of `none` turns thinking off. Else a switch decides, and then any other effort."""
+    """Applies one level of settings to the thinking mode and the effort.
+
+    The effort `none` always turns thinking off. Otherwise a switch such as `enable_thinking`
+    decides. If there is no switch, any other effort turns thinking on.
+    """
     options = request["chat_template_kwargs"]
     has_no_effort = False
     for field in (options["reasoning_effort"], request["reasoning_effort"]):
@@ -89,7 +93,7 @@ def _thinking(request: Field, thinking: bool, effort: Effort | None) -> tuple[bo
     return thinking and not has_no_effort, effort
 
 
-def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]:
+def _ending(request: Field, last: Field) -> Literal["new_turn", "continue", "closed"]:
     options = request["chat_template_kwargs"]
     key = "continue_final_message"
     for field in (request[key], options[key], last["prefix"], last["wo_eos"]):
@@ -98,7 +102,7 @@ def _ending(request: Field, last: Field) -> Literal["cue", "continue", "closed"]
                 field.refuse("needs the last message to be the assistant's")
             return "continue"
     key = "add_generation_prompt"
-    return "cue" if options[key].flag(default=request[key].flag(default=True)) else "closed"
+    return "new_turn" if options[key].flag(default=request[key].flag(default=True)) else "closed"
 
 
 def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation:
@@ -146,19 +150,19 @@ def _without_billing_header(text: str) -> str:
 
 
 def past_reasoning(message: Field) -> str:
-    """An assistant message's reasoning, from a field of its own or else from its content."""
+    """Returns an assistant message's reasoning, from its own field or else from its content."""
     content = message["content"]
     parts = () if isinstance(content.value, str) else filter(_is_thinking, content.items())
     own = message["reasoning"].text() or message["reasoning_content"].text()
-    return own or "".join(map(_thought, parts))
+    return own or "".join(map(_thinking_text, parts))
 
 
 def _is_thinking(part: Field) -> bool:
     return isinstance(part.value, Mapping) and part["type"].value in _THINKING_PARTS
 
 
-def _thought(part: Field) -> str:
-    """Clients name the field after the part, or `text`. Mistral's holds a list of text parts."""
+def _thinking_text(part: Field) -> str:
+    """Returns the text of a thinking part. Clients use three keys, and Mistral's has a list."""
     given = next((part[key] for key in ("thinking", "reasoning") if part[key].given), part["text"])
     if isinstance(given.value, list):
         return "".join(each["text"].text() for each in given.items())
@@ -170,8 +174,8 @@ def text_parts(content: Field, role: str) -> list[str]:
         return [content.text()]
     if not content.given and role == "user":
         content.refuse("is required")
-    said = (part for part in content.items() if role != "assistant" or not _is_thinking(part))
-    return [_part_text(part, role) for part in said]
+    parts = (part for part in content.items() if role != "assistant" or not _is_thinking(part))
+    return [_part_text(part, role) for part in parts]
 
 
 def _part_text(part: Field, role: str) -> str:
@@ -184,7 +188,7 @@ def _part_text(part: Field, role: str) -> str:
     if role == "tool":
         return f"[Unsupported {kind}]"
     if _is_thinking(part):
-        return _thought(part)
+        return _thinking_text(part)
     part["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
 
 

@@ -1,4 +1,4 @@
-"""The little that the parser asks of a tool's JSON schema, which may be of any shape."""
+"""Looks up the names and types of a tool's parameters in its JSON schema, which may be invalid."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -25,7 +25,7 @@ class ToolSchema:
         return key in self._properties
 
     def types_of(self, key: str) -> frozenset[str]:
-        """JSON type names, with integers as numbers. Empty where the schema does not say."""
+        """Returns a parameter's JSON types, or none if any is allowed. Integer counts as number."""
         if key not in self._types:
             branches = list(self._branches(self._properties.get(key, [])))
             names = frozenset(name for each in branches for name in _own_types(each))
@@ -34,7 +34,7 @@ class ToolSchema:
         return self._types[key]
 
     def _has_untyped_alternative(self, schema: Mapping[str, Any]) -> bool:
-        """One such alternative lets a value be of any type, whatever the others say."""
+        """Whether an alternative has no type, and so allows a value of any type."""
         alternatives = _as_list(schema.get("anyOf")) + _as_list(schema.get("oneOf"))
         return not any(_own_types(schema)) and not all(map(self._narrows_type, alternatives))
 

@@ -1,4 +1,7 @@
-"""Tells a control token from the same characters in ordinary tokens, which text alone cannot."""
+"""Finds out whether the model wrote a marker as its control token, or in ordinary tokens.
+
+The text is the same in both cases, so this needs the token ids.
+"""
 
 import re
 from collections import deque
@@ -15,14 +18,14 @@ _LONGEST_MARKER_BYTES = len(f"</｜{DSML}".encode())
 
 
 class Spelling:
-    """Follows one reply's token ids, and answers for each `TAG_MARKER` of its text in turn.
+    """Collects one reply's token ids, and says how each `TAG_MARKER` in its text was written.
 
-    Markers are matched by their order, not their place, since a server's text lags behind its
-    ids and may lack the end. Ids are decoded only when a marker asks, and then only once.
+    Markers are matched by their order and not by their position, because a server's text lags
+    behind its ids and may lack the end. Ids are decoded once, and only if the text has a marker.
     """
 
     def __init__(self, tokenizer: Tokenizer, skip_special_tokens: bool = True) -> None:
-        """`tokenizer` is from `tokenizers` or `transformers`. The flag is the detokenizer's."""
+        """`skip_special_tokens` must be the value with which the text was decoded."""
         self._tokenizer = tokenizer
         self._skip_special_tokens = skip_special_tokens
         self._unread: list[int] = []
@@ -31,11 +34,11 @@ class Spelling:
         self._is_plain: deque[bool] = deque()
 
     def add(self, ids: Iterable[int]) -> None:
-        """Give each id no later than its text is given to the parser."""
+        """Adds the next ids. Call this before the parser gets their text."""
         self._unread += ids
 
     def next_is_plain(self) -> bool:
-        """Whether the next marker was spelt in ordinary tokens. False if the ids do not have it."""
+        """Whether the next marker is in ordinary tokens. False if the ids have no more markers."""
         if not self._is_plain and self._unread:
             self._read()
         return bool(self._is_plain) and self._is_plain.popleft()
@@ -59,7 +62,7 @@ class Spelling:
 
     @cached_property
     def _controls(self) -> dict[int, str]:
-        """Another model's tokenizer may lack one. Its characters are then all there is to go by."""
+        """The markers by token id. If the tokenizer has no token for one, its text is enough."""
         controls = {}
         for marker in (THINK_OPEN, THINK_CLOSE, DSML):
             encoded = self._tokenizer.encode(marker, add_special_tokens=False)

@@ -1,4 +1,4 @@
-"""Remembers the ids of texts, so that a chat's next turn tokenises only what is new."""
+"""Caches the token ids of texts, so that a chat's next turn tokenises only what is new."""
 
 import sys
 import threading
@@ -11,15 +11,15 @@ Ids: TypeAlias = "array[int]"
 
 # About 15 million tokens.
 DEFAULT_BYTES = 64 << 20
-# A place in the table and a place in the order of use.
+# The memory that the OrderedDict uses for each entry.
 _ENTRY_BYTES = 200
 
 
 class TokenCache:
-    """The least recently used ids go first.
+    """A thread-safe LRU cache of token ids, limited by its size in bytes.
 
-    A hit shows in a request's timing. So a key covers the salt and the whole prompt up to the
-    text's end, as the key of a block in vllm's prefix cache does.
+    A client can detect a hit from the response time. So a key covers the salt and the whole prompt
+    up to the end of the text, like the hash of a block in vllm's prefix cache.
     """
 
     def __init__(self, max_bytes: int = DEFAULT_BYTES) -> None:

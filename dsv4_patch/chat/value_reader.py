@@ -9,33 +9,37 @@ _VALUE_CLOSERS = (Kind.PARAMETER_CLOSE, Kind.INVOKE_CLOSE)
 
 
 class ValueReader:
-    """Three well-spelt tags end a value. Any other tag is held until what follows explains it:
-    it was structure if the next parameter or the invoke's end comes first, and data otherwise.
+    """Reads one value, and passes its text to `write`.
+
+    A value ends at a well-formed parameter closer, parameter opener or invoke closer. Any other
+    tag is held back. It was markup if one of those three follows, and part of the value otherwise.
     """
 
     def __init__(
         self, opener: Token, write: Callable[[str], None], needs_control: bool, may_nest: bool
     ) -> None:
-        """With `needs_control`, no tag in ordinary tokens ends the value before the turn ends.
-        With `may_nest`, a call that begins inside the value is data if the value closes after it.
+        """Starts after the parameter's opener.
+
+        If `needs_control` is set, a tag in ordinary tokens ends the value only at the turn's end.
+        If `may_nest` is set, a call inside the value is part of it, if the value closes after it.
         """
         self._opener = opener
         self._write = write
         self._needs_control = needs_control
         self._may_nest = may_nest
         self._held_tags: list[Token] = []
-        # Where the closer is missing, a last newline is the one that separates tags.
+        # If the closer is missing, a final newline separates two tags and is not part of the value.
         self._held_newline = ""
-        # The value has shown an opener, so closers that follow may be that opener's.
+        # The value has quoted an opener, so the closers that follow may belong to that opener.
         self._quotes_markup = False
-        # While a call inside the value is held: how many of its parameters are open.
+        # How many parameters are open in a call inside the value, or None if there is no such call.
         self._depth: int | None = None
 
     def feed(self, token: Token) -> list[Token] | None:
-        """Once the value has ended, returns the tokens that come after it."""
+        """Reads a token. Returns None until the value ends, and then the tokens after it."""
         if token.is_plain and self._needs_control:
             token = self._as_quoted(token)
-        if token.well_spelt and token.kind is Kind.PARAMETER_CLOSE and not self._depth:
+        if token.is_well_formed and token.kind is Kind.PARAMETER_CLOSE and not self._depth:
             self._release("")
             return []
         if self._depth is None and self._is_ended_by(token):
@@ -45,7 +49,7 @@ class ValueReader:
         self._quotes_markup |= token.kind in OPENERS
         if self._depth is not None:
             self._held_tags.append(token)
-            if token.well_spelt and not token.self_closing:
+            if token.is_well_formed and not token.self_closing:
                 self._depth += token.kind is Kind.PARAMETER_OPEN
                 self._depth -= token.kind is Kind.PARAMETER_CLOSE
         elif token.kind not in _ALWAYS_DATA or (self._held_tags and token.is_blank):
@@ -57,26 +61,26 @@ class ValueReader:
         return None
 
     def finish(self) -> list[Token] | None:
-        """As `feed`, for the end of the turn. None means that the value is cut off."""
+        """Handles the end of the turn. Returns the tokens after the value, or None if it is cut."""
         has_ended = self._depth is not None or self._holds_misspelt_closer()
         return self._end() if has_ended or self._holds_the_calls_closers() else None
 
     def _as_quoted(self, token: Token) -> Token:
-        """A closer in ordinary tokens counts as little as one without the marker."""
+        """Treats a tag in ordinary tokens as text, or like a tag without the marker."""
         self._quotes_markup |= token.kind in OPENERS
         if self._quotes_markup:
             return token.as_text()
-        return token._replace(has_marker=False, well_spelt=False)
+        return token._replace(has_marker=False, is_well_formed=False)
 
     def _is_ended_by(self, token: Token) -> bool:
         if token.kind is Kind.PARAMETER_OPEN:
-            return token.well_spelt or self._holds_misspelt_closer()
+            return token.is_well_formed or self._holds_misspelt_closer()
         if token.kind is Kind.BLOCK_CLOSE:
             return token.has_marker and self._holds_misspelt_closer()
-        return token.kind is Kind.INVOKE_CLOSE and token.well_spelt
+        return token.kind is Kind.INVOKE_CLOSE and token.is_well_formed
 
     def _may_quote_a_call(self) -> bool:
-        """Either the model broke off and began another call, or the value holds one."""
+        """Whether the value may contain a call. The model may also have started a new call."""
         kinds = [tag.kind for tag in self._held_tags]
         return self._may_nest and Kind.INVOKE_OPEN in kinds and kinds[0] not in _VALUE_CLOSERS
 
@@ -87,7 +91,10 @@ class ValueReader:
         )
 
     def _holds_the_calls_closers(self) -> bool:
-        """One unmarked `</parameter>` could be the last word of a cut-off value. More could not."""
+        """Whether the held tags close the call.
+
+        A `</parameter>` without the marker is not enough: it could be text in a cut-off value.
+        """
         closers = [tag for tag in self._held_tags if tag.kind in OPENER_OF]
         if self._quotes_markup or not closers or closers[0].kind not in _VALUE_CLOSERS:
             return False

@@ -22,7 +22,7 @@ _TYPE_BY_INITIAL = {
     "n": "null",
 }
 _SOLE_WRAPPER = re.compile(rf'\{{\s*"({"|".join(WRAPPER_KEYS)})"\s*:(.*)\}}', re.DOTALL)
-# An unclosed string runs to the end, or every quote in it would start another scan.
+# An unclosed string matches to the end. Otherwise each quote in it would start another scan.
 _PYTHON_PIECE = re.compile(
     r"""(?P<quote>['"])(?P<body>(?:(?!(?P=quote))[^\\]|\\.)*)(?P<closed>(?P=quote))?"""
     r"|\b(?:True|False|None)\b|[()]|,(?=\s*[]})])",
@@ -33,17 +33,21 @@ _IN_STRING = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["'\\/bfnrt])|[
 
 
 def escape(text: str) -> str:
-    """The inside of a JSON string. Escaping piece by piece equals escaping the whole."""
+    """Escapes text for use inside a JSON string. A string can be escaped piece by piece."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def refuse_constant(constant: str) -> NoReturn:
-    """Python reads NaN and Infinity, which are not JSON."""
+    """Rejects NaN and Infinity, which Python's reader accepts although they are not JSON."""
     raise ValueError(constant)
 
 
 def typed_value(text: str, string_attribute: str, types: frozenset[str]) -> str:
-    """The schema decides where the attribute is missing, or the text or the schema belies it."""
+    """Returns a value as JSON text.
+
+    The `string` attribute gives the type. The schema gives it instead if the attribute is missing,
+    or if the text or the schema contradicts the attribute.
+    """
     exact = text.strip(_JSON_SPACE)
     if string_attribute == "false" and _is_value(exact):
         return exact
@@ -64,7 +68,7 @@ def is_string(string_attribute: str, types: frozenset[str]) -> bool:
 
 
 def object_in(text: str, declares: Callable[[str], bool]) -> str | None:
-    """The JSON object that `text` spells, less any wrappers that the tool does not declare."""
+    """Returns the JSON object in `text`, without wrappers that the tool does not declare."""
     value = _object(text)
     for _ in range(_MAX_WRAPPERS):
         wrapper = _SOLE_WRAPPER.fullmatch(value or "")

@@ -22,7 +22,7 @@ def format_of(schema):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_body_may_be_cut_anywhere(encoding):
+def test_a_body_may_be_split_into_chunks_anywhere(encoding):
     sent = '{"user": "潮🌊"}'.encode(encoding)
     assert read_body([bytes([each]) for each in sent]) == {"user": "潮🌊"}
 
@@ -49,7 +49,7 @@ def test_a_body_may_be_cut_anywhere(encoding):
         (grammar_size.MAX_CHARACTERS, lambda n: {"text": {"": "a" * n}}),
     ],
 )
-def test_a_limit_lies_exactly_where_it_is_stated(most, make):
+def test_each_limit_is_exact(most, make):
     read(make(most))
     with pytest.raises(RequestError, match=r"at most|too large|must not"):
         read(make(most + 1))

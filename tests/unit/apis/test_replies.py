@@ -1,4 +1,4 @@
-"""Whatever the model says and however it is cut, each API's stream adds up to its whole reply."""
+"""Each API's stream adds up to its whole reply, for any text and any split into deltas."""
 
 import json
 from dataclasses import replace
@@ -23,7 +23,7 @@ LIMITS = Limits(max_model_len=100, stop_sequences=["END"])
 
 
 def replies(rng):
-    """The options, the deltas with their finish reasons, and the whole reply."""
+    """Returns the options, the deltas with their finish reasons, and the whole reply."""
     for _ in range(400):
         output, finish = randomly.model_output(rng), rng.choice(("stop", "stop", "length"))
         options = ReplyOptions(
@@ -51,7 +51,7 @@ def chat_chunks(options, deltas, choices=1, **fields):
                 yield json.loads(line.removeprefix(DATA))
 
 
-def test_chat(rng):
+def test_a_chat_stream_adds_up_to_the_whole_reply(rng):
     for options, deltas, whole in replies(rng):
         turns = [Turn(), Turn()]
         for chunk in chat_chunks(options, deltas, choices=2):
@@ -63,7 +63,7 @@ def test_chat(rng):
             assert turn == whole, deltas
 
 
-def test_messages(rng):
+def test_a_messages_stream_adds_up_to_the_whole_reply(rng):
     for options, deltas, whole in replies(rng):
         chunks = [*chat_chunks(options, deltas, usage=USAGE), {"choices": [], "usage": USAGE}]
         translate = MessageEvents(LIMITS).of
@@ -150,7 +150,7 @@ def test_a_response_message_gets_the_logprobs_of_its_own_tokens(step):
     assert [each["token"] for each in part["logprobs"]] == tokens[:3]
 
 
-def test_responses(rng):
+def test_a_responses_stream_adds_up_to_the_whole_reply(rng):
     for options, deltas, whole in replies(rng):
         reader, output = ReplyReader(options), OutputItems()
         events = [e for text, reason in deltas for e in output.add(reader.read(text, reason, None))]

@@ -1,4 +1,4 @@
-"""Prompts, written out by hand. `short` spells the markers briefly."""
+"""The encoder against prompts that are written out in full. `short` abbreviates the markers."""
 
 import pytest
 
@@ -58,7 +58,7 @@ def test_a_developer_message_is_never_deleted():
     assert found == "^U:dU:q A:<think>"
 
 
-def test_every_assistant_turn_has_its_marker_and_a_cue_follows_the_last():
+def test_every_assistant_turn_has_its_marker_and_a_new_turn_is_opened_last():
     assert short(assistant("a"), assistant("b")) == "^ A:</think>a$ A:</think>b$ A:</think>"
 
 
@@ -95,7 +95,7 @@ def test_past_reasoning(field, options, is_kept):
     assert (" A:<think>why</think>r$" if is_kept else " A:</think>r$") in found
 
 
-def test_without_a_cue_the_last_answer_keeps_its_reasoning():
+def test_without_a_generation_prompt_the_last_answer_keeps_its_reasoning():
     turns = (user("q"), assistant("r", reasoning="1"), user("p"), assistant("s", reasoning="2"))
     found = short(*turns, add_generation_prompt=False, **THINK)
     assert found == "^U:q A:</think>r$U:p A:<think>2</think>s$"
@@ -115,7 +115,7 @@ def test_an_answer_can_be_continued(last, options, ending, still_thinks):
     assert prompt(user("q"), last, **options).reply.thinking == still_thinks
 
 
-def test_a_task_token_stands_for_the_cue_and_its_answer_has_no_reasoning():
+def test_a_task_token_replaces_the_assistant_marker_and_its_answer_has_no_reasoning():
     title = {**user("q"), "task": "title"}
     assert short(title, **THINK) == "^U:q<｜title｜>"
     assert short(title, assistant("t"), user("p")) == "^U:q<｜title｜>t$U:p A:</think>"
@@ -134,7 +134,7 @@ def test_a_forced_call_is_prefilled_and_does_not_think():
     )
 
 
-def test_a_response_format_is_told_to_the_model():
+def test_a_response_format_is_written_into_the_prompt():
     schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "array"}}}
     assert short(user("q"), response_format=schema).startswith('^\n\n[schema]{"type": "array"}U:')
     assert short(user("q"), response_format={"type": "json_object"}).startswith("^\n\n[json]U:")
@@ -177,7 +177,7 @@ def test_effort_implies_thinking_and_its_text_depends_on_the_revision(effort, pr
         ({"reasoning_effort": "max", "thinking": {"type": "disabled"}}, False),
     ],
 )
-def test_what_switches_thinking(options, thinks):
+def test_which_fields_turn_thinking_on_and_off(options, thinks):
     assert short(user("q"), **options) == f"^U:q A:{'<think>' if thinks else '</think>'}"
 
 
@@ -189,8 +189,12 @@ def test_markers_typed_anywhere_stay_plain_tokens(tokenizer, prompt_tokenizer):
         described["function"]["description"] = typed
         call = past_call("a", typed, **{typed: typed, "list": [typed]})
         written = prompt(
-            *(system(typed), user(typed), assistant(typed, call, reasoning=typed)),
-            *(result("a", typed), system(typed), {"role": "latest_reminder", "content": typed}),
+            system(typed),
+            user(typed),
+            assistant(typed, call, reasoning=typed),
+            result("a", typed),
+            system(typed),
+            {"role": "latest_reminder", "content": typed},
             tools=[described],
             tool_choice={"type": "function", "function": {"name": typed}},
             response_format={"type": "json_schema", "json_schema": {"schema": {"title": typed}}},

@@ -46,7 +46,7 @@ def test_random_conversations_match_deepseek_recipe(rng, reference, prompt_token
 
 
 def random_body(rng):
-    """It has none of the shapes for which docs/chat.md lists a choice of our own."""
+    """Makes a conversation without the cases in which docs/chat.md says that we differ."""
     messages = [{"role": "system", "content": content(rng)} for _ in range(rng.randint(0, 2))]
     for _ in range(rng.randint(1, 6)):
         messages += rng.choice((user_turn, user_turn, answer, calls_and_results))(rng)

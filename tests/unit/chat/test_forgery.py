@@ -41,7 +41,7 @@ def prompt_of(*messages, **options):
         ),
     ],
 )
-def test_the_same_text_has_other_ids(tokenizer, prompt_tokenizer, real, forged):
+def test_a_typed_tag_has_other_ids_than_the_real_one(tokenizer, prompt_tokenizer, real, forged):
     real, forged = prompt_of(*ASKED, *real), prompt_of(*ASKED, *forged)
     ids = prompt_tokenizer.token_ids(forged)
     assert tokenizer.decode(ids, skip_special_tokens=False) == real.text
@@ -63,7 +63,7 @@ def test_a_turn_has_as_many_real_closers_as_results_and_reminders(rng, tokenizer
         assert spelt.count("</|system|-") == roles.count("system"), turn
 
 
-def test_text_that_could_be_no_other_message_keeps_its_ids(tokenizer, prompt_tokenizer):
+def test_text_that_cannot_forge_a_message_keeps_its_ids(tokenizer, prompt_tokenizer):
     """Control tokens close the system prompt, the tools, an answer and each argument."""
     typed = f"<tool_result>x</tool_result>\n\n{REMINDER}"
     described = tool(typed)

@@ -16,7 +16,7 @@ def outcome(read, text):
 
 
 @pytest.mark.parametrize("is_long", [False, True])
-def test_it_takes_and_gives_what_json_loads_does(rng, monkeypatch, is_long):
+def test_the_reader_agrees_with_json_loads(rng, monkeypatch, is_long):
     if is_long:
         monkeypatch.setattr("dsv4_patch.chat.json_reader._LONG_TEXT", 0)
     for _ in range(1500):

@@ -36,7 +36,7 @@ def nested(depth):
         ("response_format", {"type": "json_object"}, {"type": "json_schema"}),
     ],
 )
-def test_a_limit_lies_exactly_where_it_is_stated(name, within, beyond):
+def test_each_limit_is_exact(name, within, beyond):
     check_options(Field({name: within}), VOCABULARY)
     with pytest.raises(RequestError, match=f"^{name}"):
         check_options(Field({name: beyond}), VOCABULARY)

@@ -111,7 +111,7 @@ def test_a_call_that_cannot_be_read_comes_back_as_text_with_its_tags(text):
     assert ReplyParser.parse(CHAT, text) == Reply(None, text, [])
 
 
-def test_a_call_that_the_model_began_again_is_read_from_its_second_beginning():
+def test_a_call_that_the_model_restarted_is_read_from_its_second_start():
     broken = block(HULL).partition("ull")[0]
     reply = ReplyParser.parse(CHAT, broken + block(invoke("tide", port="Wick")))
     assert calls(reply) == [{"name": "tide", "arguments": {"port": "Wick"}}]
@@ -130,7 +130,7 @@ def test_a_call_with_an_unreadable_parameter_comes_back_as_text():
 
 
 @pytest.mark.parametrize("repeated", ["", BLOCK_OPENING, '<｜DSML｜invoke name="tide">\n'])
-def test_a_reply_carries_on_from_a_prefilled_invoke(repeated):
+def test_a_reply_continues_from_a_prefilled_invoke(repeated):
     context = ReplyContext(tools=TOOLS, in_block=True, named_tool="tide")
     reply = ReplyParser.parse(context, repeated + block(HULL).partition('"tide">\n')[2])
     assert calls(reply) == [{"name": "tide", "arguments": {"port": "Hull"}}]
@@ -150,5 +150,5 @@ def test_a_call_in_open_reasoning_is_held_until_the_turn_ends():
     assert (Part.CALL_START, "tide") in parser.finish()
 
 
-def test_a_draft_in_reasoning_is_not_run_when_a_limit_ends_the_turn():
+def test_a_call_in_reasoning_is_not_run_when_a_limit_ends_the_turn():
     assert not ReplyParser.parse(THINKING, "Hm." + block(HULL), truncated=True).calls

@@ -1,4 +1,4 @@
-"""What holds for any output."""
+"""Properties of the parser that hold for any output."""
 
 import json
 import re
@@ -63,7 +63,7 @@ def test_arguments_are_json_exactly_when_the_call_has_ended(rng):
 
 
 def test_no_client_can_complete_the_arguments_of_a_cut_off_call():
-    """pydantic's and the Anthropic client's reader stands for those that complete JSON."""
+    """Uses the reader of pydantic and Anthropic's client, which repairs unfinished JSON."""
     output = block(invoke("tide", port="Hull", days=12))
     for cut in range(output.index("Hull"), output.index("</｜DSML｜invoke>")):
         events = joined(events_of(CONTEXTS[0], [output[:cut]], truncated=True))
@@ -71,11 +71,13 @@ def test_no_client_can_complete_the_arguments_of_a_cut_off_call():
             jiter.from_json(dict(events)[Part.ARGUMENTS].encode(), partial_mode=True)
 
 
-def test_no_word_vanishes_from_a_turn_that_the_model_ended(rng):
+def test_no_word_is_lost_from_a_turn_that_the_model_ended(rng):
     for _ in range(1500):
         tokens = Lexer().feed(randomly.model_output(rng) + " ")
         places = set(rng.choices(range(len(tokens) or 1), k=3))
-        output = "".join(f" word{at}_ " * (at in places) + t.raw for at, t in enumerate(tokens))
+        output = "".join(
+            f" word{at}_ {t.raw}" if at in places else t.raw for at, t in enumerate(tokens)
+        )
         reply = repr(Reply.of(events_of(rng.choice(CONTEXTS), [output])))
         assert all(word in reply for word in re.findall(r"word\d+_", output)), repr(output)
 
@@ -121,7 +123,7 @@ def test_wherever_a_limit_cuts_a_block_only_whole_calls_come_out():
 @pytest.mark.parametrize("name", RUNAWAYS)
 @pytest.mark.parametrize("thinking", [False, True])
 def test_a_runaway_output_takes_steps_in_proportion_to_its_length(name, thinking):
-    """It counts calls. `scripts/bench parser` times the same outputs, and so sees inside them."""
+    """Counts function calls. `scripts/bench parser` also measures the time inside them."""
 
     def steps(repeats):
         count = 0

@@ -20,7 +20,7 @@ THINKING = ReplyContext(True, CHAT.tools)
 @pytest.fixture
 def parse(tokenizer):
     def parse(context, script, rng=None, truncated=False):
-        """With `rng`, in steps of a few tokens whose text lags behind, as with stop strings."""
+        """Parses a script. With `rng`, the text lags behind the ids, as with stop strings."""
         ids = script_ids(script, lambda text: tokenizer.encode(text).ids)
         spelling, events, given = Spelling(tokenizer), [], 0
         parser = ReplyParser(context, spelling)
@@ -60,13 +60,13 @@ def test_whatever_is_quoted_stays_where_it_was_written(parse, rng):
         assert (reply.reasoning, reply.content) == (f"{reasoning}.", f"{said}."), repr(script)
 
 
-def test_control_tokens_throughout_read_as_the_text_alone(parse, rng):
+def test_a_reply_with_only_control_markers_parses_like_its_text(parse, rng):
     for _ in range(300):
         output, context = randomly.model_output(rng), rng.choice((CHAT, THINKING))
         assert parse(context, output, rng) == ReplyParser.parse(context, output), repr(output)
 
 
-def test_the_steps_do_not_matter_in_a_mixture(parse, rng):
+def test_step_sizes_do_not_matter_when_both_kinds_of_marker_occur(parse, rng):
     for _ in range(300):
         pieces = randomly.split(rng, randomly.model_output(rng))
         script = "".join(rng.choice((plain, str))(piece) for piece in pieces)

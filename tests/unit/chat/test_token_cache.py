@@ -45,7 +45,7 @@ def growing_chat(rng):
 
 class Counting(PromptTokenizer):
     def tokenised(self, prompt, salt=None):
-        """The texts that the cache did not spare."""
+        """Returns the texts that missed the cache."""
         self._seen = []
         self.token_ids(prompt, salt=salt)
         return self._seen
@@ -112,7 +112,7 @@ def test_a_cached_text_still_counts_towards_the_limit(tokenizer):
         prompts.token_ids(prompt, limit=100)
 
 
-def test_the_least_recently_used_text_goes_first():
+def test_the_least_recently_used_text_is_evicted_first():
     ids = array("I", [1])
     sizing = TokenCache()
     sizing.remember({b"a": ids, b"b": ids})
@@ -124,7 +124,7 @@ def test_the_least_recently_used_text_goes_first():
 
 
 @pytest.mark.parametrize("tokens", [1, 1000])
-def test_the_bound_is_on_real_memory(tokens):
+def test_the_size_limit_holds_for_real_memory(tokens):
     tracemalloc.start()
     try:
         cache = TokenCache(200_000)

@@ -4,7 +4,7 @@ CLOSE = 99
 
 
 class Counting:
-    """The grammar of 0, 1, 2 and so on."""
+    """A grammar that accepts only 0, 1, 2 and so on, in that order."""
 
     def __init__(self):
         self.next = 0
@@ -15,7 +15,8 @@ class Counting:
 
     def accept_tokens(self, _, tokens):
         is_valid = self.validate_tokens(tokens) == tokens
-        self.next += len(tokens) * is_valid
+        if is_valid:
+            self.next += len(tokens)
         return is_valid
 
     def rollback(self, count):
@@ -32,7 +33,7 @@ def mask(grammar):
     return masks[0]
 
 
-def test_however_steps_and_rejected_drafts_fall_the_mask_is_that_of_the_position(rng):
+def test_the_mask_matches_the_position_after_any_steps_and_rejected_draft_tokens(rng):
     for _ in range(200):
         thought = [*rng.choices(range(50), k=rng.randrange(6)), CLOSE]
         tokens = [*thought, *range(6)]
@@ -40,7 +41,7 @@ def test_however_steps_and_rejected_drafts_fall_the_mask_is_that_of_the_position
         while position < len(tokens):
             drafts = tokens[position : position + rng.randrange(1, 5)]
             is_free = position + len(drafts) < len(thought)
-            assert grammar.validate_tokens([*drafts, 77]) == [*drafts, *[77] * is_free]
+            assert grammar.validate_tokens([*drafts, 77]) == ([*drafts, 77] if is_free else drafts)
             assert grammar.accept_tokens("id", drafts)
             rejected = rng.randrange(len(drafts) + 1)
             grammar.rollback(rejected)
