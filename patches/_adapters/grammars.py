@@ -1,11 +1,11 @@
 """The objects of vllm's engine core that compile and apply grammars for structured outputs."""
 
-from collections.abc import Sequence
 from typing import Protocol, cast
 
 from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.patches._adapters.config import StructuredOutputsConfig, VllmConfig
 from dsv4_patch.patches._adapters.sampling_params import StructuredOutputs
+from dsv4_patch.patches._adapters.scheduler import Request, RequestSamplingParams
 
 
 class GrammarManager(Protocol):
@@ -20,14 +20,13 @@ class GrammarState(Protocol):
     reasoning_ended: bool | None
 
 
-class GrammarParams(Protocol):
+class GrammarParams(RequestSamplingParams, Protocol):
     structured_outputs: StructuredOutputs
 
 
-class GrammarRequest(Protocol):
-    """The part of an engine core's Request that concerns its grammar."""
+class GrammarRequest(Request, Protocol):
+    """A request in the engine core, with the fields that concern its grammar."""
 
-    prompt_token_ids: Sequence[int] | None
     sampling_params: GrammarParams
     structured_output_request: GrammarState
 

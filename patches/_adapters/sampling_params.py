@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeGuard
 
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.scheduler import RequestSamplingParams
 
 _V1_RUNNER = "vllm.v1.worker.gpu_model_runner"
 _V2_REJECTION_SAMPLER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
@@ -18,10 +19,9 @@ class StructuredOutputs(Protocol):
     def all_constraints_none(self) -> bool: ...
 
 
-class SamplingParams(Protocol):
+class SamplingParams(RequestSamplingParams, Protocol):
     n: int
     min_tokens: int
-    logprobs: int | None
     stop: list[str]
     all_stop_token_ids: set[int]
     allowed_token_ids: list[int] | None
@@ -36,11 +36,6 @@ class SamplingParams(Protocol):
 def is_sampling(params: object) -> TypeGuard[SamplingParams]:
     """Whether these are SamplingParams. The engine takes PoolingParams in the same place."""
     return hasattr(params, "temperature")
-
-
-def logprob_token_ids(params: SamplingParams) -> list[int]:
-    """Returns the option of this name, which came in vllm 0.20.0."""
-    return getattr(params, "logprob_token_ids", None) or []
 
 
 def counts_logprob_token_ids(params: SamplingParams) -> bool:

@@ -16,6 +16,7 @@ from dsv4_patch.patches._adapters import sampling_params as release
 from dsv4_patch.patches._adapters.api_requests import ApiRequest, nested_sampling_params
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.front_end import front_end
+from dsv4_patch.patches._adapters.sampler import logprob_token_ids
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
 from dsv4_patch.patches._adapters.serving import InputProcessor, Serving, engine_of
 from dsv4_patch.patches._servers import speaks_v4
@@ -68,7 +69,7 @@ def _check_against_tokenizer(params: SamplingParams, tokenizer: HfTokenizer | No
 
 
 def _check_against_release(params: SamplingParams, config: VllmConfig) -> None:
-    wanted = len(release.logprob_token_ids(params))
+    wanted = len(logprob_token_ids(params))
     if wanted and params.logprobs != wanted and not release.counts_logprob_token_ids(params):
         raise RequestError("logprob_token_ids", f"this vllm also needs logprobs={wanted}")
     if release.asks_for_a_watermark(params) and not release.has_a_watermark(config):
@@ -88,7 +89,7 @@ def _check_for_v2_runner(params: SamplingParams, config: VllmConfig) -> None:
     for name, ids in options.items():
         if ids and len(ids) > _V2_MAX_TOKEN_IDS:
             raise RequestError(name, f"must have at most {_V2_MAX_TOKEN_IDS} token ids")
-    speculates = release.logprob_token_ids(params) and config.speculative_config
+    speculates = logprob_token_ids(params) and config.speculative_config
     if speculates and not release.v2_speculates_with_logprob_token_ids():
         problem = "this model runner ignores it with speculative decoding"
         raise RequestError("logprob_token_ids", problem)

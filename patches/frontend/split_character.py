@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from dsv4_patch.chat.characters import finished_length
 from dsv4_patch.chat.protocol import LATEST_REMINDER
 from dsv4_patch.chat.tokenizer import Tokenizer
+from dsv4_patch.patches._adapters.scheduler import EngineCoreRequest
 from dsv4_patch.patches.frontend._declaration import OWN_V4_TOKENIZER, frontend_patch
 
 patch = frontend_patch(
@@ -38,13 +39,13 @@ class _Detokenizer(Protocol):
     def _protected_step(self, token: int) -> str | None: ...
 
 
-class _HasPrompt(Protocol):
+class _Request(EngineCoreRequest, Protocol):
     prompt_token_ids: Sequence[int] | None
 
 
 @patch.wraps(f"{_DETOKENIZER}.__init__", pinned=False)
 def start_from_the_split_character(
-    init: Callable[..., None], detokenizer: _Detokenizer, tokenizer: object, request: _HasPrompt
+    init: Callable[..., None], detokenizer: _Detokenizer, tokenizer: object, request: _Request
 ) -> None:
     init(detokenizer, tokenizer, request)
     ids, backend = request.prompt_token_ids or (), detokenizer.tokenizer
