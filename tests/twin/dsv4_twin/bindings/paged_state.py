@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import torch_npu
+from dsv4_twin import lazy_memory
 from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
 from dsv4_twin.ops import attention, compressor, elementwise, experts, hyper_connections
 from dsv4_twin.ops.contract import EXACT
@@ -46,20 +47,26 @@ def bind():
     initialise = NPUWorker.initialize_from_config
 
     @wraps(initialise)
-    def initialise_in_fp32(worker, config):
-        initialise(worker, config)
-        for layer in worker.vllm_config.compilation_config.static_forward_context.values():
-            if hasattr(layer, "kv_cache"):
-                layer.kv_cache = tree_map_only(torch.Tensor, _in_fp32, layer.kv_cache)
-        # The runner copies blocks through these.
-        for name in {"kv_caches", "kv_caches_by_layer"} & set(vars(worker.model_runner)):
-            caches = getattr(worker.model_runner, name)
-            setattr(worker.model_runner, name, tree_map_only(torch.Tensor, _its_bytes, caches))
+    def initialise_caches(worker, config):
+        with lazy_memory.LazyAllocations():
+            initialise(worker, config)
+        if EXACT:
+            _keep_the_caches_in_fp32(worker)
 
+    NPUWorker.initialize_from_config = initialise_caches
     if EXACT:
-        NPUWorker.initialize_from_config = initialise_in_fp32
         _keep_the_indexer_in_fp32()
     return custom, triton
+
+
+def _keep_the_caches_in_fp32(worker):
+    for layer in worker.vllm_config.compilation_config.static_forward_context.values():
+        if hasattr(layer, "kv_cache"):
+            layer.kv_cache = tree_map_only(torch.Tensor, _in_fp32, layer.kv_cache)
+    # The runner copies blocks through these.
+    for name in {"kv_caches", "kv_caches_by_layer"} & set(vars(worker.model_runner)):
+        caches = getattr(worker.model_runner, name)
+        setattr(worker.model_runner, name, tree_map_only(torch.Tensor, _its_bytes, caches))
 
 
 def _stand_in_for_the_accelerator():
@@ -106,4 +113,4 @@ def _its_bytes(cache):
 
 @cache
 def _floats_for(address, count):
-    return torch.zeros(count, dtype=torch.float32)
+    return lazy_memory.zeros([count], torch.float32)

@@ -3,8 +3,10 @@
 from functools import wraps
 
 import torch
+from torch.utils._pytree import tree_map
 
 import torch_npu
+from dsv4_twin import lazy_memory
 from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
 from dsv4_twin.ops import compressor, experts
 from dsv4_twin.ops.contract import EXACT
@@ -24,6 +26,7 @@ def bind():
     dsa_v1.triton_q_rms = triton.ops.triton_q_rms
     deepseek_v4.muls_add_triton = triton.ops.muls_add_triton
     _let_xgrammar_take_a_tensor()
+    _allocate_caches_lazily()
     if EXACT:
         _keep_attention_in_fp32(dsa_v1)
     else:
@@ -48,24 +51,35 @@ def _let_the_router_mix_types(model):
 
 
 def _keep_attention_in_fp32(dsa):
-    """Whatever --dtype says, rc3 keeps its caches in bf16 and its indexer in int8."""
-    from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
-
+    """Whatever --dtype says, 0.13.0rc3 computes attention in bf16 and its indexer in int8."""
     dsa.torch = But(torch, float16=torch.float32, bfloat16=torch.float32)
     dsa.torch_npu = But(torch_npu, npu_dynamic_quant=unquantised)
+
+
+def _allocate_caches_lazily():
+    from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
+
     initialise = NPUModelRunner.initialize_kv_cache
 
     @wraps(initialise)
-    def initialise_in_fp32(runner, config):
-        initialise(runner, config)
-        runner.kv_states.clear()
-        for layer in runner.compilation_config.static_forward_context.values():
-            if hasattr(layer, "kv_state"):
-                layer.kv_state, layer.kv_cache = _in_fp32((layer.kv_state, layer.kv_cache))
-                runner.kv_states += layer.kv_state
+    def initialise_caches(runner, config):
+        with lazy_memory.LazyAllocations():
+            initialise(runner, config)
+        if EXACT:
+            _keep_the_caches_in_fp32(runner)
 
-    NPUModelRunner.initialize_kv_cache = initialise_in_fp32
+    NPUModelRunner.initialize_kv_cache = initialise_caches
 
 
-def _in_fp32(tensors):
-    return torch.utils._pytree.tree_map(torch.Tensor.float, tensors)
+def _keep_the_caches_in_fp32(runner):
+    runner.kv_states.clear()
+    for layer in runner.compilation_config.static_forward_context.values():
+        if hasattr(layer, "kv_state"):
+            layer.kv_state, layer.kv_cache = tree_map(_in_fp32, (layer.kv_state, layer.kv_cache))
+            runner.kv_states += layer.kv_state
+
+
+def _in_fp32(cache):
+    """A new cache is all zeros, so there is nothing to copy."""
+    needs_memory = cache.numel() and cache.dtype != torch.float32
+    return lazy_memory.zeros(cache.shape, torch.float32) if needs_memory else cache.float()

@@ -73,7 +73,7 @@ class _TritonCasts(TorchFunctionMode):
 
 def _cast(value, dtype, **_):
     if isinstance(dtype, PointerType) and not isinstance(value, Pointer):
-        return Pointer(value, dtype)
+        return Pointer.at(value, dtype)
     return (value if isinstance(value, Pointer) else torch.as_tensor(value)).to(dtype)
 
 
