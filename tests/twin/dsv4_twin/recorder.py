@@ -1,0 +1,111 @@
+"""Records a real worker's logits, draft logits and steps. It changes nothing that is computed."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+
+from dsv4_twin import ledger
+
+
+class Recording:
+    """Results by request and position. Computing a position again replaces its record."""
+
+    def __init__(self):
+        self.logits = defaultdict(dict)
+        self.selections = defaultdict(dict)
+        # For the last accepted position, one row of logits for each draft token.
+        self.drafts = defaultdict(dict)
+        # For each step, each request's (first position, tokens).
+        self.steps = []
+
+
+class Recorder:
+    """The recording methods of `Probe`."""
+
+    _recording = None
+
+    def record(self):
+        if self._recording is None:
+            self._watch_target(self.model_runner)
+            if hasattr(getattr(self.model_runner, "drafter", None), "_propose"):
+                self._watch_drafter(self.model_runner.drafter)
+        self._recording = Recording()
+        ledger.clear()
+        ledger.keeps_choices = True
+
+    def save(self, folder):
+        """Returns this rank's summary. The tensors go to a file, for the oracle."""
+        recording, rank = self._recording, torch.distributed.get_rank()
+        kept = {name: dict(getattr(recording, name)) for name in ("logits", "selections", "drafts")}
+        torch.save(kept | {"roundings": ledger.choices["roundings"]}, Path(folder, f"{rank}.pt"))
+        counts = {"launches": ledger.launches, "bytes": ledger.operand_bytes}
+        return {
+            "steps": recording.steps,
+            "events": dict(ledger.events),
+            "attention": ledger.choices["attention shapes"],
+        } | {name: dict(counter) for name, counter in counts.items()}
+
+    def _watch_target(self, runner):
+        execute = runner.execute_model
+
+        @torch.inference_mode()
+        def execute_and_record(step, *args, **kwargs):
+            ledger.choices["selections"].clear()
+            output = execute(step, *args, **kwargs)
+            if runner.execute_model_state and not kwargs.get("dummy_run"):
+                self._record_step(runner, step)
+            return output
+
+        runner.execute_model = execute_and_record
+
+    def _record_step(self, runner, step):
+        state, tokens = runner.execute_model_state, step.total_num_scheduled_tokens
+        logits = runner.model.compute_logits(state.hidden_states[:tokens])
+        # The V2 runner makes a batch for each step.
+        batch = getattr(state, "input_batch", None)
+        positions = (batch or state).positions[:tokens].tolist()
+        selections = _by_layer(ledger.choices["selections"], tokens)
+        row, spans = 0, []
+        for request in (batch or runner.input_batch).req_ids:
+            count = step.num_scheduled_tokens[request]
+            spans.append((positions[row], count))
+            for index in range(row, row + count):
+                self._recording.logits[request][positions[index]] = logits[index]
+                self._recording.selections[request][positions[index]] = selections[:, index]
+            row += count
+        self._recording.steps.append(spans)
+
+    def _watch_drafter(self, drafter):
+        propose, compute_logits, rows = drafter._propose, drafter.model.compute_logits, []
+
+        def keep_logits(*args, **kwargs):
+            rows.append(compute_logits(*args, **kwargs))
+            return rows[-1]
+
+        def propose_and_record(**given):
+            last = given.get("last_token_indices", given.get("token_indices_to_sample"))
+            if last is None:
+                last = given["common_attn_metadata"].query_start_loc[1:] - 1
+            positions = given["target_positions"][last].tolist()
+            rows.clear()
+            drafts = propose(**given)
+            # DSpark makes all its rows at once, and adds its Markov bias to them in place.
+            is_dspark = drafter.method == "dspark"
+            steps = rows[0].unflatten(0, (len(last), -1)) if is_dspark else torch.stack(rows, dim=1)
+            for index, request in enumerate(self.model_runner.input_batch.req_ids):
+                # After a chunk that does not end the prompt, the drafts are thrown away.
+                if positions[index] + 1 >= self.model_runner.requests[request].num_prompt_tokens:
+                    self._recording.drafts[request][positions[index]] = steps[index]
+            return drafts
+
+        drafter._propose, drafter.model.compute_logits = propose_and_record, keep_logits
+
+
+def _by_layer(calls, tokens):
+    """Stacks the indexers' selections. A layer selects for prefill first, but decode rows lead."""
+    if not calls:
+        return torch.empty(0, tokens)
+    if len(calls[0]) < tokens:
+        calls = [torch.cat(pair) for pair in zip(calls[1::2], calls[::2], strict=True)]
+    return torch.stack(calls)
