@@ -21,3 +21,32 @@ jobs:
       # Mooncake runs in a network namespace, which Ubuntu denies to unprivileged users.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test --weekly
+
+  list:
+    name: List the releases between the stacks
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    outputs:
+      releases: ${{ steps.releases.outputs.names }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: releases
+        run: echo "names=$(scripts/stack --list-between)" >> "$GITHUB_OUTPUT"
+
+  between:
+    name: Test ${{ matrix.release }}
+    needs: list
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        release: ${{ fromJSON(needs.list.outputs.releases) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/test --all --release "$RELEASE" tests/stacks/every_stack
+        env:
+          RELEASE: ${{ matrix.release }}
