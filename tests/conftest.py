@@ -5,17 +5,12 @@ from random import Random
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from devkit.stacks import ON_REQUEST, RECIPES
+from devkit.stacks import ON_REQUEST, RC3, RECIPES
 
-# Two processes, split so that they take as long and seldom start the same server.
-_SECOND_PROCESS = {
-    *("test_drafts", "test_logits", "test_production_line", "test_refusals"),
-    *("test_parallel", "test_prefix_cache", "test_sources", "test_start_up_trial"),
-    *("test_install", "test_ops", "test_doctor_install"),
-    *("test_compat", "test_newer_setups", "test_several_nodes"),
-    *("test_other_setups", "test_damaged_install"),
-    *("0.23.0", "0.30.0rc2", "vllm-0.36.0"),
-}
+# Page faults took a fifth of the tests' time. With these, malloc uses huge pages and reuses memory.
+_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 128 << 20}
+# The fixtures outside every_stack/ whose servers outlive a module.
+_GROUPS = {"stack": RC3, "other_model": RC3, "patched": "on_twin"}
 
 
 def pytest_addoption(parser):
@@ -24,14 +19,24 @@ def pytest_addoption(parser):
     parser.addoption("--release", choices=ON_REQUEST, help="run every_stack/ on this one instead")
 
 
+def pytest_configure():
+    tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+    os.environ.setdefault("GLIBC_TUNABLES", tunables)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     items[:] = filter(_is_for_its_stack, items)
     for item in items:
-        is_second = {_stack(item) or item.path.stem} & _SECOND_PROCESS
-        item.add_marker(pytest.mark.xdist_group("b" if is_second else "a"))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
     config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(config, item)])
     items[:] = [item for item in items if _is_wanted(config, item)]
+
+
+def _group(item):
+    """Tests that share a server run in one process. xdist hands out the largest groups first."""
+    sharing = (group for fixture, group in _GROUPS.items() if fixture in item.fixturenames)
+    return _stack(item) or next(sharing, item.path.stem)
 
 
 def _stack(item):

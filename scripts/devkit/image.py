@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Protocol
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Any, NamedTuple, Protocol
 
 from devkit.cache import CACHE, REPO, run
 from devkit.stacks import stack_prefix
@@ -25,6 +26,16 @@ _LOCAL_ONLY = {
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # The caller's own vllm settings must not leak in; without bytecode each start takes a minute more.
 _NOT_INHERITED = ("VLLM_", "USE_MULTI_BLOCK_POOL", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+_COMMAND_SECONDS = 400
+
+
+Command = Sequence[str | Path]
+
+
+class Streams(NamedTuple):
+    stdin: IO[Any]
+    stdout: IO[Any]
+    stderr: IO[Any]
 
 
 class Process(Protocol):
@@ -61,18 +72,24 @@ class Image:
     def install_overlay(self) -> None:
         run(self.python, "-m", "pip", "install", copy_checkout(self.folder / "checkout"))
 
-    def start(self, command: Sequence[str | Path], log: Path, **variables: str) -> Process:
-        """In a process group of its own."""
-        with log.open("wb") as output:
-            return subprocess.Popen(
-                command,
-                env=self.environment(**variables),
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+    def launch(self, command: Command, streams: Streams, **variables: str) -> Process:
+        """Starts a command in a process group of its own."""
+        return subprocess.Popen(
+            command,
+            env=self.environment(**variables),
+            cwd=self.folder,
+            start_new_session=True,
+            **streams._asdict(),
+        )
+
+    def run(self, command: Command, **variables: str) -> "subprocess.CompletedProcess[str]":
+        """Runs a command to its end, and returns its status and output."""
+        with open(os.devnull) as stdin, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+            with ending(self.launch(command, Streams(stdin, out, err), **variables)) as process:
+                status = process.wait(_COMMAND_SECONDS)
+            out.seek(0)
+            err.seek(0)
+            return subprocess.CompletedProcess(command, status, out.read(), err.read())
 
     def environment(self, **variables: str) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
@@ -85,8 +102,22 @@ class Image:
 
 
 @contextmanager
+def ending(process: Process) -> Iterator[Process]:
+    """Ends the process on leaving the block, with all that it has started."""
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
 def temporary_image(stack_name: str) -> Iterator[Image]:
-    """With the overlay installed."""
+    """Makes an image that has the overlay installed, and deletes it afterwards."""
     with TemporaryDirectory(prefix="dsv4-image-") as folder:
         image = Image.create(stack_name, Path(folder))
         image.install_overlay()

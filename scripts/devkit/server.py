@@ -1,22 +1,20 @@
 """Runs the real `vllm serve` on loopback, by default with the scripted worker."""
 
 import os
-import signal
 import socket
-import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from devkit.image import Image, Process
+from devkit.image import Command, Image, Process, Streams, ending
 from devkit.stacks import RECIPES
 
 OVERLAY_ON = {"VLLM_ASCEND_APPLY_DSV4_PATCH": "1"}
 PREFIX_CACHE = {"VLLM_ASCEND_DSV4_ENABLE": "prefix-cache"}
-# It saves importing everything again, but would hide a hook that fails in a spawned process.
+# Forking saves importing everything again, but would hide a hook that fails in a spawned process.
 FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
 RC3_V4 = {"USE_MULTI_BLOCK_POOL": "1"}
 V4_FLAGS = (
@@ -68,21 +66,12 @@ def serve(
         yield server
 
 
-@contextmanager
 def background(
-    image: Image, command: Sequence[str | Path], log: Path, **variables: str
-) -> Iterator[Process]:
-    """Afterwards it is ended, with all that it started."""
-    process = image.start(command, log, **variables)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(20)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    image: Image, command: Command, log: Path, **variables: str
+) -> AbstractContextManager[Process]:
+    """Runs a command for the length of a `with` block."""
+    with open(os.devnull) as stdin, log.open("w") as output:
+        return ending(image.launch(command, Streams(stdin, output, output), **variables))
 
 
 def production_flags(stack: str) -> list[str]:
@@ -110,5 +99,5 @@ def _wait_until_healthy(server: Server) -> None:
     while server.process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), DIRECT.open(f"{server.url}/health", timeout=5):
             return
-        time.sleep(0.25)
+        time.sleep(0.1)
     raise ServerExited(server.log.read_text())

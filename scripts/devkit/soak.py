@@ -1,7 +1,6 @@
-"""Runs scenarios of the row-ledger soak in an image. tests/twin/dsv4_twin/soak/ has the rest."""
+"""Runs scenarios of the soak in an image. tests/twin/dsv4_twin/soak/ has the rest."""
 
 import json
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from tempfile import mkdtemp
 from types import SimpleNamespace
 from typing import Any
 
+from devkit.conversation import Conversation, conversation
 from devkit.image import Image
 from devkit.models import FLASH_CACHES, FLASH_DSPARK
 from devkit.server import FORK
@@ -17,23 +17,18 @@ from devkit.server import FORK
 
 @dataclass(frozen=True)
 class Soak:
-    process: "subprocess.Popen[str]"
+    engine: Conversation
     folder: Path
 
     def run(self, flags: Sequence[str], traffic: str, **scenario: Any) -> SimpleNamespace:
         """Returns a `Report`'s fields."""
-        assert self.process.stdout
         model = self.folder / ("july" if any("dspark" in flag for flag in flags) else "april")
         flags = ["--model", str(model), "--max-num-batched-tokens", "8192", *flags]
-        scenario |= {"flags": flags, "traffic": traffic}
-        print(json.dumps(scenario), file=self.process.stdin, flush=True)
-        if not (answer := self.process.stdout.readline()):
-            raise RuntimeError(self.log[-4000:])
-        return SimpleNamespace(**json.loads(answer))
+        return SimpleNamespace(**self.engine.ask(scenario | {"flags": flags, "traffic": traffic}))
 
     @property
     def log(self) -> str:
-        return (self.folder / "log").read_text()
+        return self.engine.log.read_text()
 
 
 @contextmanager
@@ -42,16 +37,6 @@ def start_soak(image: Image, **variables: str) -> Iterator[Soak]:
     for name, config in (("april", FLASH_CACHES), ("july", FLASH_CACHES | FLASH_DSPARK)):
         (folder / name).mkdir()
         (folder / name / "config.json").write_text(json.dumps(config))
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(
-            [image.python, "-m", "dsv4_twin.soak"],
-            env=image.environment(**FORK, **variables),
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-        ) as process,
-    ):
-        yield Soak(process, folder)
+    command = (image.python, "-m", "dsv4_twin.soak")
+    with conversation(image, command, folder / "log", **FORK, **variables) as engine:
+        yield Soak(engine, folder)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +11,9 @@ from random import Random
 from tempfile import mkdtemp
 from typing import Any, NamedTuple
 
-from devkit.cache import run
+from devkit.conversation import Conversation, conversation
 from devkit.image import Image
-from devkit.server import DIRECT, Server, serve
+from devkit.server import DIRECT, FORK, Server, serve
 from devkit.stacks import oracle_python
 from devkit.toolchain import kernel_toolchain
 
@@ -29,9 +28,12 @@ _REAL_WORKER = ("--skip-tokenizer-init", "--worker-extension-cls", "dsv4_twin.pr
 
 
 def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
-    """A V4, unless the options have --longcat."""
+    """Writes a tiny DeepSeek-V4, or a LongCat if the options have --longcat."""
     writer = "dsv4_twin.longcat.checkpoint" if "--longcat" in options else "dsv4_twin.checkpoint"
-    run(image.python, "-m", writer, folder, *(each for each in options if each != "--longcat"))
+    rest = (each for each in options if each != "--longcat")
+    done = image.run((image.python, "-m", writer, folder, *rest), **FORK)
+    if done.returncode:
+        raise RuntimeError(f"writing a checkpoint failed:\n{done.stderr}")
     return folder
 
 
@@ -155,7 +157,7 @@ class Error(NamedTuple):
 
 
 class Oracle:
-    def __init__(self, process: "subprocess.Popen[str]") -> None:
+    def __init__(self, process: Conversation) -> None:
         self._process = process
 
     def logit_error(self, checkpoint: Path, run: Run) -> Error:
@@ -174,20 +176,12 @@ class Oracle:
         return self.ask("resumed_difference", run.folder, cold.folder)
 
     def ask(self, question: str, *folders: Path) -> Error:
-        assert self._process.stdin
-        assert self._process.stdout
-        print(json.dumps([question, *map(str, folders)]), file=self._process.stdin, flush=True)
-        return Error(**json.loads(self._process.stdout.readline()))
+        return Error(**self._process.ask([question, *folders]))
 
 
 @contextmanager
 def start_oracle(image: Image) -> Iterator[Oracle]:
     quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
-    with subprocess.Popen(
-        [oracle_python(), "-m", "dsv4_twin.oracle"],
-        env=image.environment(**quiet),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
+    command = (oracle_python(), "-m", "dsv4_twin.oracle")
+    with conversation(image, command, image.folder / "oracle.log", **quiet) as process:
         yield Oracle(process)

@@ -22,7 +22,8 @@ PARSED = Turn("Hm.", "So", [{"name": "tide", "arguments": '{"port": "Hull"}'}], 
 
 @pytest.fixture(scope="module")
 def newest(tmp_path_factory):
-    return Servers("vllm-0.36.0", tmp_path_factory.mktemp("newest"))
+    with Servers("vllm-0.36.0", tmp_path_factory.mktemp("newest")) as servers:
+        yield servers
 
 
 def test_offline_chat_other_checkpoints_and_the_rust_frontend(newest, tmp_path):

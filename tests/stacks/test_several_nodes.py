@@ -51,8 +51,10 @@ def ray_cluster(image):
 @pytest.fixture(scope="module", params=[RC3, "vllm-0.36.0"])
 def on_ray(request, tmp_path_factory):
     """One for each of vllm's two Ray executors."""
-    servers = Servers(request.param, tmp_path_factory.mktemp("ray"))
-    with ray_cluster(servers.image) as variables:
+    with (
+        Servers(request.param, tmp_path_factory.mktemp("ray")) as servers,
+        ray_cluster(servers.image) as variables,
+    ):
         yield servers, variables
 
 

@@ -1,6 +1,5 @@
 """Starting things in an image."""
 
-import subprocess
 from contextlib import contextmanager
 from textwrap import dedent
 
@@ -50,15 +49,7 @@ def refusal(*launch):
 
 
 def execute(image, *command, status=0, **variables):
-    done = subprocess.run(
-        command,
-        env=image.environment(**variables),
-        cwd=image.folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
+    done = image.run(command, **variables)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

@@ -1,7 +1,9 @@
 """One stack's image and servers, each started when a test first asks for it."""
 
+import shutil
 from contextlib import ExitStack
 from functools import cached_property
+from pathlib import Path
 
 from devkit.forking import forking
 from devkit.image import Image
@@ -31,9 +33,8 @@ class Servers(ExitStack):
     def image(self):
         image = Image.create(self.name, self._folder / "image")
         image.install_overlay()
-        # Collecting less often takes a sixth off importing vllm, which is most of the tests' time.
         (site_packages,) = image.folder.glob("lib/*/site-packages")
-        (site_packages / "lazy_collector.pth").write_text("import gc; gc.set_threshold(200_000)")
+        shutil.copy(Path(__file__).with_name("sitecustomize.py"), site_packages)
         return self.enter_context(forking(image))
 
     @cached_property

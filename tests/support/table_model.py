@@ -2,16 +2,14 @@
 
 import json
 import math
-import os
-import signal
-import subprocess
 from collections import Counter, defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from random import Random
 from tempfile import mkdtemp
 
+from devkit.conversation import conversation
 from devkit.models import FLASH_CACHES
 from devkit.server import FORK
 from support.launching import PATCHED
@@ -119,21 +117,11 @@ def deviation(samples):
 class TableEngine:
     """Its methods are those of dsv4_twin.sampling.engine.Engine."""
 
-    def __init__(self, process, log):
-        self._process, self._log = process, log
+    def __init__(self, process):
+        self._process = process
 
     def __getattr__(self, method):
-        def call(*arguments):
-            print(json.dumps([method, *arguments]), file=self._process.stdin, flush=True)
-            if not (answer := self._process.stdout.readline()):
-                raise EngineDied(self._log.read_text()[-6000:])
-            return json.loads(answer)
-
-        return call
-
-
-class EngineDied(Exception):
-    """The message is the end of its log."""
+        return lambda *arguments: self._process.ask([method, *arguments])
 
 
 @contextmanager
@@ -145,21 +133,6 @@ def table_engine(image, flags, variables=PATCHED):
     (folder / "tables.json").write_text(json.dumps({"target": target, "drafter": drafter}))
     (folder / "config.json").write_text(json.dumps(_CONFIG))
     in_process = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(
-            [image.python, "-m", "dsv4_twin.sampling", folder, *_FLAGS, *flags],
-            env=image.environment(**FORK | in_process | variables),
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            yield TableEngine(process, folder / "log")
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    command = (image.python, "-m", "dsv4_twin.sampling", folder, *_FLAGS, *flags)
+    with conversation(image, command, folder / "log", **FORK | in_process | variables) as process:
+        yield TableEngine(process)

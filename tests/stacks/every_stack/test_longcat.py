@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from devkit.server import ServerExited, mtp, serve
+from devkit.server import FORK, ServerExited, mtp, serve
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.api import Api
 from support.launching import PATCHED, SPAWN, STOCK, execute, failed_start, refusal, without
@@ -181,4 +181,4 @@ def test_longcat_is_refused_where_it_cannot_run(stack, checkpoint):
 @on_its_release
 def test_longcat_ids_under_any_schedule(stack):
     script = Path(__file__).parent / "in_stack/ngram_ids.py"
-    assert "all agree" in execute(stack.image, stack.image.python, script).stdout
+    assert "all agree" in execute(stack.image, stack.image.python, script, **FORK).stdout

@@ -2,10 +2,11 @@
 
 import pytest
 
+from devkit.conversation import NoAnswer
 from devkit.server import mtp
 from support.launching import PATCHED, STOCK
 from support.sampling_walk import MOST_DEVIATIONS, Case, choices_of, judge, walk
-from support.table_model import BEFORE_NAN, EngineDied, deviation, table_engine
+from support.table_model import BEFORE_NAN, deviation, table_engine
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
@@ -133,7 +134,7 @@ def survives_nan(engine):
     requests = [([ord("!")], {"temperature": each, "max_tokens": 4}) for each in (0.02, 0, 0.02)]
     try:
         sampled = tokens_of(engine, requests)
-    except EngineDied:
+    except NoAnswer:
         return False
     return all(tokens == [BEFORE_NAN, *b"def"] for tokens in sampled)
 
@@ -147,7 +148,7 @@ def test_a_nan_among_the_logits_changes_no_other_token(engine):
 def test_a_large_batch_stops_the_drafter_without_its_patch(stack):
     with start(stack, MOST_DRAFTS, is_async=False) as engine:
         engine.tell_worker("undo", "draft-slots")
-        with pytest.raises(EngineDied):
+        with pytest.raises(NoAnswer):
             deviation_with(engine, MOST_DRAFTS, 32)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from devkit.server import dspark, free_port, mtp
+from devkit.server import FORK, dspark, free_port, mtp
 from devkit.soak_plan import ASYNC, DECODE_NODE, SIZES, synchronous, usual_drafts
 from support.launching import PATCHED, execute
 
@@ -200,5 +200,6 @@ def test_one_that_fails_between_steps_is_computed_again(soak):
 @pytest.mark.releases("==0.26.0rc1")
 def test_no_rank_saves_a_request_whose_pool_load_failed_on_one(stack):
     script = Path(__file__).with_name("in_stack") / "pool_ranks.py"
-    shown = execute(stack.image, stack.image.python, script, str(free_port()), **PATCHED).stdout
+    command = (stack.image.python, script, str(free_port()))
+    shown = execute(stack.image, *command, **PATCHED | FORK).stdout
     assert {"rank 0 saves: False", "rank 1 saves: False"} <= set(shown.splitlines())

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from devkit.server import mtp
+from devkit.server import FORK, mtp
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.launching import PATCHED, run_python
 from support.twin import BEFORE_BOUNDARIES, SIZES, TOKENS_TO_CROSS, drafts_that_a_profile_shows
@@ -59,7 +59,8 @@ def test_a_compile_cache_is_keyed_on_the_patches(image, checkpoint):
             keys.append(config.compute_hash())
         print(*keys)
     """
-    keys = run_python(image, source, checkpoint(), **PATCHED).stdout.splitlines()[-1].split()
+    shown = run_python(image, source, checkpoint(), **PATCHED | FORK).stdout
+    keys = shown.splitlines()[-1].split()
     patched, again, one_patch_less, stock, stock_with_one_patch_less = keys
     assert patched == again
     assert len({patched, one_patch_less, stock}) == 3
