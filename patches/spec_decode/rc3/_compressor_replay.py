@@ -9,10 +9,10 @@ from vllm_ascend.models.layer.attention.layer import DSAAttention
 
 from dsv4_patch.cache.rc3.state_ring import can_lose_rows, spans_lost_to_drafts
 from dsv4_patch.models.deepseek_v4.rc3.compressor import TokenSpans, store_state
-from dsv4_patch.patches.spec_decode.rc3._upstream import RingRunner
+from dsv4_patch.patches.spec_decode.rc3._upstream import MtpRunner
 
 
-def replays_for(runner: RingRunner) -> list["CompressorReplay"]:
+def replays_for(runner: MtpRunner) -> list["CompressorReplay"]:
     """Returns a replay for each compression ratio at which this server can lose state."""
     by_ratio = defaultdict(list)
     for layer in runner.compilation_config.static_forward_context.values():
@@ -29,7 +29,7 @@ def replays_for(runner: RingRunner) -> list["CompressorReplay"]:
 class CompressorReplay:
     """Keeps the decode inputs of all layers with one compression ratio, to compress them again."""
 
-    def __init__(self, runner: RingRunner, layers: list[DSAAttention]) -> None:
+    def __init__(self, runner: MtpRunner, layers: list[DSAAttention]) -> None:
         self._layers = layers
         self._ratio = layers[0].compress_ratio
         shape = (len(layers), runner.max_num_reqs * runner.decode_threshold, layers[0].dim)
@@ -37,7 +37,7 @@ class CompressorReplay:
         for layer, kept in zip(layers, self._inputs, strict=True):
             layer.impl.dsv4_kept_inputs = kept
 
-    def store_missing_state(self, runner: RingRunner) -> None:
+    def store_missing_state(self, runner: MtpRunner) -> None:
         """Stores the state that this step left out, and that a rejection would need.
 
         That depends only on positions, so there is no wait to learn which tokens were accepted.

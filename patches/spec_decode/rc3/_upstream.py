@@ -27,8 +27,8 @@ class MetadataBuilder(Protocol):
     def build(self, common_prefix_len: int, metadata: CommonAttentionMetadata, /) -> object: ...
 
 
-class RingRunner(V1ModelRunner, Protocol):
-    """The runner, which keeps each request's window and compressor state in a ring buffer."""
+class MtpRunner(V1ModelRunner, Protocol):
+    """The V1 runner, with the members that speculative decoding needs on this release."""
 
     drafter: object
     pin_memory: bool
@@ -39,7 +39,7 @@ class RingRunner(V1ModelRunner, Protocol):
 
 
 class MtpProposer(Proposer, Protocol):
-    runner: RingRunner
+    runner: MtpRunner
     model: torch.nn.Module
     # Whether the model has a compressed KV cache, as V4 does.
     use_compress: bool

@@ -17,7 +17,7 @@ from dsv4_patch.models.deepseek_v4.rc3 import mtp
 from dsv4_patch.patches._adapters.proposer import EAGLE_PROPOSER
 from dsv4_patch.patches._seams import MODEL, RUNNER
 from dsv4_patch.patches.rc3._declaration import PROPOSER, rc3_patch
-from dsv4_patch.patches.spec_decode.rc3._upstream import MtpProposer, RingRunner
+from dsv4_patch.patches.spec_decode.rc3._upstream import MtpProposer, MtpRunner
 
 if TYPE_CHECKING:
     import torch
@@ -71,7 +71,7 @@ def keep_the_targets_streams(merge: Callable[..., torch.Tensor]) -> Callable[...
 
 
 @patch.wraps(f"{RUNNER}.propose_draft_token_ids")
-def propose_from_streams(propose: Callable[..., object], runner: RingRunner, *args: Any) -> object:
+def propose_from_streams(propose: Callable[..., object], runner: MtpRunner, *args: Any) -> object:
     streams = getattr(runner.drafter, "dsv4_streams", None)
     if streams is None:
         return propose(runner, *args)

@@ -17,7 +17,7 @@ from dsv4_patch.patches._adapters.scheduler import Scheduler
 from dsv4_patch.patches._seams import ATTENTION, RUNNER
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.rc3._declaration import SCHEDULER, rc3_patch
-from dsv4_patch.patches.spec_decode.rc3._upstream import RingRunner
+from dsv4_patch.patches.spec_decode.rc3._upstream import MtpRunner
 
 if TYPE_CHECKING:
     import torch
@@ -50,7 +50,7 @@ def drop_draft_tokens_in_prefill(schedule: Callable[..., object], scheduler: Sch
 
 
 @patch.wraps(f"{RUNNER}.load_model", pinned=False)
-def allocate_input_buffers(load_model: Callable[..., None], runner: RingRunner) -> None:
+def allocate_input_buffers(load_model: Callable[..., None], runner: MtpRunner) -> None:
     load_model(runner)
     if runner.speculative_config and runs_v4(runner.vllm_config):
         from dsv4_patch.patches.spec_decode.rc3._compressor_replay import replays_for
@@ -74,7 +74,7 @@ def keep_inputs(
 
 @patch.wraps(f"{RUNNER}._generate_process_reqs_hidden_states", pinned=False)
 def store_missing_state(
-    forward: Callable[..., object], runner: RingRunner, *args: object, **kwargs: object
+    forward: Callable[..., object], runner: MtpRunner, *args: object, **kwargs: object
 ) -> object:
     hidden_states = forward(runner, *args, **kwargs)
     for replay in vars(runner).get("dsv4_compressor_replays", ()):
