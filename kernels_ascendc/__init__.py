@@ -1,5 +1,7 @@
-"""Fused Triton-Ascend kernels, one a folder, and their op packages. It ships as dsv4_patch.kernels.
+"""Fused kernels in Triton-Ascend, and their op packages. This ships as `dsv4_patch.kernels`.
 
-A folder's `kernel.py` has the source and its host function `run`. Its `reference.py` has the same
-`run` in plain torch, and `example`, which makes arguments for either.
+Each kernel has a folder with two files. `kernel.py` has the Triton source, and the host function
+`run`. `reference.py` has the same `run` in plain torch, and `example`, which makes its arguments.
+
+V4's hyper-connections (`hc`) keep four residual streams per token, where most models keep one.
 """

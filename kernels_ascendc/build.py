@@ -38,13 +38,13 @@ def what_is_missing() -> Iterator[str]:
 
 
 def target_for(soc: str) -> tuple[Any, dict[str, Any]]:
-    """Triton's target, and the globals of its back end, which now needs no card."""
+    """Prepares Triton to compile with no card. Returns its target, and its back end's globals."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler.compiler import make_backend
 
     target = GPUTarget("npu", TARGETS[soc], 0)
     backend = make_backend(target).add_stages.__globals__
-    # It would ask the driver for the card's name, whatever the target says.
+    # The back end would ask the driver for the card's name, whatever the target says.
     backend["NPUUtils"] = lambda: SimpleNamespace(get_arch=lambda: target.arch)
     return target, backend
 
@@ -82,10 +82,10 @@ def write_wheel(folder: Path, build: Build, compiled: dict[str, bytes]) -> Path:
 
     folder.mkdir(parents=True, exist_ok=True)
     wheel = folder / f"{name}-{release}-py3-none-any.whl"
-    with ZipFile(draft := wheel.with_suffix(".part"), "w") as archive:
+    with ZipFile(partial := wheel.with_suffix(".part"), "w") as archive:
         for path, content in files.items():
             archive.writestr(ZipInfo(path), content, ZIP_DEFLATED)
-    return draft.replace(wheel)
+    return partial.replace(wheel)
 
 
 def _digest(content: bytes) -> str:

@@ -1,42 +1,41 @@
-"""Every kernel, as an op in `torch.ops.dsv4_patch`."""
+"""Registers each folder that has a `kernel.py` as an op in `torch.ops.dsv4_patch`."""
 
 from importlib import import_module
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 import torch
+from torch._ops import OpOverload
 
 from dsv4_patch.kernels.launch import Variant, recorded
+from dsv4_patch.kernels.package import ROOT, kernel_folders
 from dsv4_patch.kernels.setting import PUBLISHED, Examples
 
-_NAMES = (
-    *("q_norm_rope", "kv_norm_rope_scatter", "output_unrope", "indexer_query", "indexer_keys"),
-    *("clamped_swiglu", "hc_head", "hc_pre_norm"),
-)
 _library = torch.library.Library("dsv4_patch", "FRAGMENT")
 
 
 class Kernel(NamedTuple):
-    op: Any
-    source: Any
-    reference: Any
+    op: OpOverload
+    source: ModuleType
+    reference: ModuleType
 
 
-def _register(name: str) -> Kernel:
-    source, reference = (
-        import_module(f"{__package__}.{name}.{part}") for part in ("kernel", "reference")
-    )
+def _register(folder: Path) -> Kernel:
+    name, package = folder.name, ".".join((__package__, *folder.relative_to(ROOT).parts))
+    source, reference = (import_module(f"{package}.{part}") for part in ("kernel", "reference"))
     _library.define(name + source.SCHEMA)
     _library.impl(name, source.run, "CompositeExplicitAutograd")
-    # On meta tensors it only makes its outputs, so it is its own fake.
+    # On meta tensors, `run` only makes its outputs. So it also serves as the op's fake.
     _library.impl(name, source.run, "Meta")
     return Kernel(getattr(torch.ops.dsv4_patch, name).default, source, reference)
 
 
-KERNELS = {name: _register(name) for name in _NAMES}
+KERNELS = {folder.name: _register(folder) for folder in kernel_folders()}
 
 
 def published_variants() -> list[Variant]:
-    """What Flash and Pro launch, at any number of ranks."""
+    """Returns the variants that V4-Flash and V4-Pro launch, with any number of ranks."""
     with recorded() as variants:
         for kernel in KERNELS.values():
             for setting in PUBLISHED:

@@ -1,6 +1,6 @@
-"""Compiles a kernel once for its types and constants, and launches it.
+"""Compiles a kernel once for its argument types and constants, and launches it.
 
-Triton's own launcher would also compile again for a count of 1 or a multiple of 16.
+Triton's own launcher would compile it again when an integer argument is 1 or a multiple of 16.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,9 @@ _package: OpPackage | None = None
 
 
 class Variant(NamedTuple):
-    function: Any
+    """A kernel with fixed argument types and constants. Each variant is compiled once."""
+
+    function: triton.JITFunction
     types: tuple[str, ...]
     constants: tuple[tuple[str, int], ...]
 
@@ -39,15 +41,19 @@ class Variant(NamedTuple):
         return "-".join((self.function.__name__, *pointers, *constants))
 
     @property
-    def source(self) -> Any:
+    def source(self) -> ASTSource:
         signature = dict(zip(self.function.arg_names, self.types, strict=False))
         return ASTSource(self.function, signature, dict(self.constants))
 
 
 def launch(
-    function: Any, tiles: int, *arguments: Any, cores: str = "num_vectorcore", **constants: int
+    function: triton.JITFunction,
+    tiles: int,
+    *arguments: Any,
+    cores: str = "num_vectorcore",
+    **constants: int,
 ) -> None:
-    """Each core loops over its share of the tiles. On meta tensors nothing runs."""
+    """Launches a kernel, with `tiles` shared among the cores. Meta tensors launch nothing."""
     if arguments[0].is_meta and _recorded is None:
         return
     types = tuple(_TYPES[getattr(each, "dtype", type(each))] for each in arguments)
@@ -55,25 +61,25 @@ def launch(
     if _recorded is not None:
         _recorded.append(variant)
     elif tiles:
-        compiled(variant)[min(tiles, _device()[cores]), 1, 1](*arguments)
+        compiled(variant)[min(tiles, _device_properties()[cores]), 1, 1](*arguments)
 
 
 @cache
-def compiled(variant: Variant) -> Any:
+def compiled(variant: Variant) -> CompiledKernel:
     if _package and (files := _package.files_of(variant.name)):
         return CompiledKernel(variant.source, files, variant.name)
     return triton.compile(variant.source)
 
 
 def load_from(package: OpPackage | None) -> None:
-    """Whatever it lacks is compiled at its first launch."""
+    """Takes compiled variants from this package. Any other is compiled at its first launch."""
     global _package
     _package = package
 
 
 @contextmanager
 def recorded() -> Iterator[list[Variant]]:
-    """The variants that would be launched."""
+    """Collects the variants that `launch` is asked for, and launches none of them."""
     global _recorded
     _recorded = []
     try:
@@ -83,6 +89,6 @@ def recorded() -> Iterator[list[Variant]]:
 
 
 @cache
-def _device() -> Any:
+def _device_properties() -> Any:
     driver = triton.runtime.driver.active
     return driver.utils.get_device_properties(driver.get_current_device())

@@ -1,6 +1,7 @@
-"""Finds an installed op package that fits this machine. It needs neither torch nor Triton.
+"""Finds an installed op package that fits this machine. This module needs no torch or Triton.
 
-A package is the folder `dsv4_patch_ops_<soc>`, with a `manifest.json` and a folder a variant.
+An op package holds compiled kernels. It is the folder `dsv4_patch_ops_<soc>`, with a
+`manifest.json` and one subfolder per variant.
 """
 
 import hashlib
@@ -14,9 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+ROOT = Path(__file__).parent
 FORMAT = 1
 MANIFEST = "manifest.json"
-# For each family, the card that is compiled for. A family's cards share one instruction set.
+# The card to compile for, in each family. The cards of a family share one instruction set.
 TARGETS = {"A2": "Ascend910B3", "A3": "Ascend910_9391"}
 
 
@@ -25,7 +27,7 @@ class UnusablePackage(Exception):
 
 
 class Build(NamedTuple):
-    """All that a compiled kernel depends on."""
+    """Everything that a compiled kernel depends on. The fields are keys in the manifest."""
 
     soc: str
     cann: str
@@ -51,7 +53,7 @@ def package_name(soc: str) -> str:
 
 
 def installed_package(build: Build) -> OpPackage | None:
-    """Raises if there is one that must not be loaded."""
+    """Returns the installed package, or None. Raises `UnusablePackage` if it does not fit."""
     for soc in (build.soc, *TARGETS):
         if (spec := find_spec(package_name(soc))) and spec.submodule_search_locations:
             return read_package(Path(next(iter(spec.submodule_search_locations))), build)
@@ -79,9 +81,12 @@ def manifest_for(build: Build, files: dict[str, bytes]) -> bytes:
     ).encode()
 
 
+def kernel_folders() -> list[Path]:
+    return sorted(path.parent for path in ROOT.rglob("kernel.py"))
+
+
 def source_hash() -> str:
-    root = Path(__file__).parent
-    sources = (root / "parts.py", *sorted(root.glob("*/kernel.py")))
+    sources = (ROOT / "parts.py", *(folder / "kernel.py" for folder in kernel_folders()))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
 
 

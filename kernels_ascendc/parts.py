@@ -1,47 +1,51 @@
-"""Pieces of Triton that several kernels inline."""
+"""Triton functions that several kernels inline."""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def _halves(x: tl.tensor) -> tl.tensor:
+def _even_and_odd(x: tl.tensor) -> tl.tensor:
     return tl.split(tl.reshape(x.to(tl.float32), (x.shape[0], 32, 2)))
 
 
 @triton.jit
-def rotated(
-    x: tl.tensor, cos: tl.tensor, sin: tl.tensor, scale: tl.tensor, BACK: tl.constexpr = False
+def with_rope(
+    x: tl.tensor, cos: tl.tensor, sin: tl.tensor, scale: tl.tensor, INVERSE: tl.constexpr = False
 ) -> tl.tensor:
-    """`x` is rows of 32 pairs. `cos` and `sin` point to a token's angles, each given twice.
+    """Scales `x` and applies RoPE. Each row of `x` is 32 pairs of channels.
 
-    Scaling the joined rows would make the compiler keep them as pairs, each padded to 32 bytes.
+    `cos` and `sin` point to one token's 64 values, in which each angle appears twice.
     """
-    even, odd = _halves(x)
-    cosines, _ = _halves(tl.load(cos + tl.arange(0, 64)[None, :]))
-    sines, _ = _halves(tl.load(sin + tl.arange(0, 64)[None, :]))
-    if BACK:
+    even, odd = _even_and_odd(x)
+    cosines, _ = _even_and_odd(tl.load(cos + tl.arange(0, 64)[None, :]))
+    sines, _ = _even_and_odd(tl.load(sin + tl.arange(0, 64)[None, :]))
+    if INVERSE:
         sines = -sines
+    # Scaling after the join would make the compiler pad each pair to 32 bytes.
     even, odd = even * scale, odd * scale
     return tl.reshape(tl.join(even * cosines - odd * sines, odd * cosines + even * sines), x.shape)
 
 
 @triton.jit
-def slot_of(slots: tl.tensor, token: tl.tensor, PAGED: tl.constexpr) -> tl.tensor:
-    """A block, which is negative for padding, and a row. A flat slot is a block of one row."""
+def load_slot(slots: tl.tensor, token: tl.tensor, PAGED: tl.constexpr) -> tl.tensor:
+    """Returns a token's KV cache slot as a block and an offset. Padding has a negative block.
+
+    If the cache is not paged, each slot counts as a block of one entry.
+    """
     if PAGED:
-        block, row = tl.load(slots + 2 * token), tl.load(slots + 2 * token + 1)
+        block, offset = tl.load(slots + 2 * token), tl.load(slots + 2 * token + 1)
     else:
-        block, row = tl.load(slots + token), token * 0
-    return block.to(tl.int64), row
+        block, offset = tl.load(slots + token), token * 0
+    return block.to(tl.int64), offset
 
 
 @triton.jit
-def as_int8(x: tl.tensor) -> tl.tensor:
-    """Each row's codes, and its scale."""
+def quantised(x: tl.tensor) -> tl.tensor:
+    """Returns each row as int8 values, and one scale per row."""
     scales = tl.max(tl.abs(x), axis=1) / 127
-    codes = tl.floor(x / (scales + 1e-30)[:, None] + 0.5)
-    return codes.to(tl.int8), scales.to(tl.float16)
+    values = tl.floor(x / (scales + 1e-30)[:, None] + 0.5)
+    return values.to(tl.int8), scales.to(tl.float16)
 
 
 @triton.jit
@@ -57,7 +61,7 @@ def inverse_rms(row: tl.tensor, epsilon: tl.tensor, WIDTH: tl.constexpr) -> tl.t
 def projected(
     row: tl.tensor, weights: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """A row's product with each of a few rows of weights."""
+    """Returns the dot product of `row` with each of the `ROWS` rows of `weights`."""
     COLUMNS: tl.constexpr = 2048 // ROWS
     columns = tl.arange(0, COLUMNS)[None, :]
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -69,6 +73,6 @@ def projected(
 
 @triton.jit
 def merged(streams: tl.tensor, gates: tl.tensor, HIDDEN: tl.constexpr) -> tl.tensor:
-    """The weighted sum of 512 channels of the four streams."""
+    """Returns the weighted sum of the four residual streams, for 512 channels."""
     tile = tl.load(streams + tl.arange(0, 4)[:, None] * HIDDEN + tl.arange(0, 512)[None, :])
     return tl.sum(tile.to(tl.float32) * gates[:, None], axis=0)

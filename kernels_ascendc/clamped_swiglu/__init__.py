@@ -1,1 +1,1 @@
-"""SwiGLU with V4's limit: the gate is capped, and the other half clamped."""
+"""Computes SwiGLU with V4's limit: the gate has an upper bound, and the other half has both."""

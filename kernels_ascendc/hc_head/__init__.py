@@ -1,1 +1,1 @@
-"""Merges the four residual streams at the end of the model, by gates that they choose."""
+"""Merges the four residual streams into one at the end of the model, as a weighted sum."""

@@ -1,7 +1,6 @@
-from typing import Any
-
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dsv4_patch.kernels.launch import launch
 from dsv4_patch.kernels.parts import inverse_rms, merged, projected
@@ -29,11 +28,13 @@ def hc_head(
         mixes = projected(row, weights, 4, 4 * HIDDEN) * inverse_rms(row, epsilon, 4 * HIDDEN)
         gates = tl.sigmoid(mixes * tl.load(scale) + tl.load(base + tl.arange(0, 4))) + floor
         for start in range(0, HIDDEN, 512):
-            place = output + token * HIDDEN + start + tl.arange(0, 512)
-            tl.store(place, merged(row + start, gates, HIDDEN))
+            address = output + token * HIDDEN + start + tl.arange(0, 512)
+            tl.store(address, merged(row + start, gates, HIDDEN))
 
 
-def run(streams: Any, weights: Any, scale: Any, base: Any, epsilon: float, floor: float) -> Any:
+def run(
+    streams: Tensor, weights: Tensor, scale: Tensor, base: Tensor, epsilon: float, floor: float
+) -> Tensor:
     tokens, _, hidden = streams.shape
     output = streams.new_empty(tokens, hidden)
     arguments = (streams, weights, scale, base, output, epsilon, floor, tokens)

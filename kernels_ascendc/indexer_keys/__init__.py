@@ -1,1 +1,1 @@
-"""The indexer's new keys: the Hadamard rotation, int8 codes and a scale, and both writes."""
+"""Applies the Hadamard transform to the indexer's new keys, and stores them as int8."""

@@ -1,1 +1,1 @@
-"""The indexer's queries: RoPE, the Hadamard rotation, and int8 codes with a scale a head."""
+"""Applies RoPE and the Hadamard transform to the indexer's queries, and quantises them to int8."""

@@ -1,11 +1,10 @@
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dsv4_patch.kernels.launch import launch
-from dsv4_patch.kernels.parts import as_int8, rotated
+from dsv4_patch.kernels.parts import quantised, with_rope
 
 SCHEMA = "(Tensor q, Tensor cos, Tensor sin, Tensor hadamard) -> (Tensor, Tensor)"
 HEADS_A_TILE = 16
@@ -17,7 +16,7 @@ def indexer_query(
     cos: tl.tensor,
     sin: tl.tensor,
     hadamard: tl.tensor,
-    codes: tl.tensor,
+    values: tl.tensor,
     scales: tl.tensor,
     tiles: tl.tensor,
     TILE: tl.constexpr,
@@ -26,19 +25,19 @@ def indexer_query(
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         token, heads = tile // (64 // TILE), tile * TILE + tl.arange(0, TILE)
         rows = q + heads[:, None] * 128 + half[None, :]
-        tail = rotated(tl.load(rows + 64), cos + token * 64, sin + token * 64, 1.0)
+        tail = with_rope(tl.load(rows + 64), cos + token * 64, sin + token * 64, 1.0)
         upper = hadamard + half[:, None] * 128 + channels
-        spread = tl.dot(tl.load(rows), tl.load(upper))
-        spread = tl.dot(tail.to(q.dtype.element_ty), tl.load(upper + 64 * 128), spread)
-        head_codes, head_scales = as_int8(spread * 128**-0.5)
-        tl.store(codes + heads[:, None] * 128 + channels, head_codes)
+        transformed = tl.dot(tl.load(rows), tl.load(upper))
+        transformed = tl.dot(tail.to(q.dtype.element_ty), tl.load(upper + 64 * 128), transformed)
+        head_values, head_scales = quantised(transformed * 128**-0.5)
+        tl.store(values + heads[:, None] * 128 + channels, head_values)
         tl.store(scales + heads, head_scales)
 
 
-def run(q: Any, cos: Any, sin: Any, hadamard: Any) -> tuple[Any, Any]:
-    codes = q.new_empty(q.shape, dtype=torch.int8)
+def run(q: Tensor, cos: Tensor, sin: Tensor, hadamard: Tensor) -> tuple[Tensor, Tensor]:
+    values = q.new_empty(q.shape, dtype=torch.int8)
     scales = q.new_empty(q.shape[:2], dtype=torch.float16)
     tiles = scales.numel() // HEADS_A_TILE
-    arguments = (q, cos, sin, hadamard, codes, scales, tiles)
+    arguments = (q, cos, sin, hadamard, values, scales, tiles)
     launch(indexer_query, tiles, *arguments, cores="num_aicore", TILE=HEADS_A_TILE)
-    return codes, scales
+    return values, scales

@@ -1,1 +1,1 @@
-"""Each token's KV row: its RMS norm, its RoPE, and the write to its slot in the window."""
+"""Applies RMS norm and RoPE to each token's KV, and writes it to the sliding-window cache."""

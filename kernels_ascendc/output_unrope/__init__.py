@@ -1,1 +1,1 @@
-"""Copies attention's output to where its projection reads it, turning the RoPE back."""
+"""Copies attention's output into the input of the output projection, and undoes RoPE."""

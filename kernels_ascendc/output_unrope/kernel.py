@@ -1,10 +1,9 @@
-from typing import Any
-
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dsv4_patch.kernels.launch import launch
-from dsv4_patch.kernels.parts import rotated
+from dsv4_patch.kernels.parts import with_rope
 
 SCHEMA = "(Tensor attended, Tensor cos, Tensor sin, Tensor(a!) output) -> ()"
 HEADS_A_TILE = 8
@@ -31,11 +30,11 @@ def output_unrope(
             output + rows + channels, tl.load(attended + rows + channels, mask=kept), mask=kept
         )
         tail = tl.load(attended + rows + rotary, mask=head < heads)
-        tail = rotated(tail, cos + token * 64, sin + token * 64, 1.0, BACK=True)
+        tail = with_rope(tail, cos + token * 64, sin + token * 64, 1.0, INVERSE=True)
         tl.store(output + rows + rotary, tail, mask=head < heads)
 
 
-def run(attended: Any, cos: Any, sin: Any, output: Any) -> None:
+def run(attended: Tensor, cos: Tensor, sin: Tensor, output: Tensor) -> None:
     tokens, heads, _ = output.shape
     tiles = tokens * -(-heads // HEADS_A_TILE)
     launch(output_unrope, tiles, attended, cos, sin, output, tokens, heads, TILE=HEADS_A_TILE)

@@ -1,1 +1,1 @@
-"""Each query head's RMS norm and RoPE, in place."""
+"""Applies RMS norm and RoPE to each query head, in place."""

@@ -1,10 +1,9 @@
-from typing import Any
-
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dsv4_patch.kernels.launch import launch
-from dsv4_patch.kernels.parts import rotated
+from dsv4_patch.kernels.parts import with_rope
 
 SCHEMA = "(Tensor(a!) q, Tensor cos, Tensor sin, float epsilon) -> ()"
 HEADS_A_TILE = 8
@@ -30,11 +29,11 @@ def q_norm_rope(
         tail = tl.load(rows + rotary, mask=head < heads)
         scale = tl.rsqrt(tl.sum(x * x, axis=1) / 512 + epsilon)[:, None]
         tl.store(rows + channels, x * scale, mask=(head < heads) & (channels < 448))
-        tail = rotated(tail, cos + token * 64, sin + token * 64, scale)
+        tail = with_rope(tail, cos + token * 64, sin + token * 64, scale)
         tl.store(rows + rotary, tail, mask=head < heads)
 
 
-def run(q: Any, cos: Any, sin: Any, epsilon: float) -> None:
+def run(q: Tensor, cos: Tensor, sin: Tensor, epsilon: float) -> None:
     tokens, heads, _ = q.shape
     tiles = tokens * -(-heads // HEADS_A_TILE)
     launch(q_norm_rope, tiles, q, cos, sin, epsilon, tokens, heads, TILE=HEADS_A_TILE)

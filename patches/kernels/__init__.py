@@ -1,1 +1,1 @@
-"""Patches that make a model compute with fewer launches."""
+"""Patches that save kernel launches."""

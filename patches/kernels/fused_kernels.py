@@ -1,17 +1,30 @@
-"""Puts the kernels of dsv4_patch.kernels in the place of chains of small ops, once the model has
-loaded and each has been tried on the device.
+"""Replaces chains of small ops with the fused kernels of `dsv4_patch.kernels`.
+
+This happens after the model has loaded. Each kernel is first tried on the device.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.declaration import Seam
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._adapters.decoder import StreamMerger
+from dsv4_patch.patches._adapters.runner import V1ModelRunner
 from dsv4_patch.patches._seams import ATTENTION, MODEL, RUNNER
 from dsv4_patch.patches._servers import runs_v4
+from dsv4_patch.patches.kernels._edits import FusionEdits
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dsv4_patch.patches.kernels._fusion import Fusion
 
 patch = Patch(
     "fused-kernels",
-    symptom="between its large ops, each layer launches chains of small ones.",
+    symptom="each layer launches many small kernels that could be fused.",
     releases={"vllm-ascend": ">=0.13.0rc3,<0.27.1rc1"},
     upstream="none",
     delete_when="upstream fuses these chains",
@@ -23,31 +36,40 @@ patch = Patch(
 patch.assumes(f"{ATTENTION}:AscendDSAImpl", f"{MODEL}:DeepseekV2DecoderLayer.forward")
 patch.assumes(f"{MODEL}:DeepseekV2DecoderLayer.hc_pre", "vllm_ascend.ops.layernorm:AscendRMSNorm")
 patch.assumes("vllm_ascend.device.device_op:BaseDeviceAdaptor", optional=True)
+EDITS = FusionEdits(patch)
+
+# A release that needs its own `Fusion` registers it here, under a module that only it has.
+SPECIAL_RELEASES: dict[str, Callable[[], Fusion]] = {}
+
+
+def fusion_for_this_release() -> Fusion:
+    from dsv4_patch.patches.kernels._fusion import Fusion
+
+    upstream = current_overlay().upstream
+    for marker, make in SPECIAL_RELEASES.items():
+        if upstream.find(Seam.parse(marker)):
+            return make()
+    return Fusion(EDITS)
 
 
 @patch.wraps(f"{RUNNER}.load_model", pinned=False)
-def try_and_wire(load_model: Callable[..., None], runner: Any) -> None:
-    """Nothing has been compiled or captured yet."""
+def fuse_after_loading(load_model: Callable[..., None], runner: V1ModelRunner) -> None:
+    """Puts the kernels in place before anything is compiled or captured in a graph."""
     load_model(runner)
     if runs_v4(runner.vllm_config):
-        from dsv4_patch.patches.kernels._attention import AttentionWiring
-        from dsv4_patch.patches.kernels._layers import wire_layers
-        from dsv4_patch.patches.kernels._trial import choose_kernels
-
-        choice = choose_kernels(runner)
-        AttentionWiring(choice).wire(runner)
-        wire_layers(runner, choice)
+        fusion_for_this_release().apply(runner)
 
 
 @patch.replaces(f"{MODEL}:DeepseekV4Model.hc_head")
 @patch.replaces(f"{MODEL}_mtp:DeepSeekMultiTokenPredictorLayer.hc_head")
-def offer_the_merge(merge: Callable[..., Any]) -> Any:
-    """On the class, so that `draft-streams` goes around it."""
+def use_the_fused_hc_head(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Edits the class, and not each module, so that other patches can wrap the fused version."""
 
-    def hc_head(owner: Any, streams: Any, *weights: Any) -> Any:
-        fused = getattr(owner, "dsv4_hc_head", None)
+    def hc_head(module: StreamMerger, streams: Tensor, *weights: Tensor) -> Tensor:
+        # `Fusion` sets this attribute if the kernel is on.
+        fused = getattr(module, "dsv4_hc_head", None)
         if fused is None:
-            return merge(owner, streams, *weights)
-        return fused(streams, *weights, owner.norm_eps, owner.hc_eps)
+            return stock(module, streams, *weights)
+        return fused(streams, *weights, module.norm_eps, module.hc_eps)
 
     return hc_head

@@ -1,1 +1,1 @@
-"""Patches that let the engine know a model."""
+"""Patches to how the engine builds a model, and to the model's maths."""

@@ -1,14 +1,16 @@
-"""vllm keys its compile cache on the config and on the files that it traced. Patches change the
-graph in ways that neither shows, as through what a constructor builds.
+"""Adds the set of patches to the key of vllm's compile cache.
+
+vllm's key covers the config and the files that were traced. A patch can change the graph without
+changing either, for example by changing what a constructor builds.
 """
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import patch_set
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
@@ -25,11 +27,11 @@ patch = Patch(
 
 
 @patch.wraps("vllm.config.vllm:VllmConfig.compute_hash", pinned=False)
-def add_the_patches(compute_hash: Callable[..., str], config: Any) -> str:
+def add_the_patches(compute_hash: Callable[..., str], config: VllmConfig) -> str:
     stock = compute_hash(config)
     if config.model_config is None or not current_overlay().changes_workers(config):
         return stock
-    # With MTP the target also keeps its streams, and vllm's own hash is blind to the method.
-    method = getattr(config.speculative_config, "method", None)
+    # With MTP, the target's graph also saves its residual streams. vllm's key omits the method.
+    method = config.speculative_config.method if config.speculative_config else None
     digest = hashlib.sha256(repr((stock, patch_set(current_overlay()), method)).encode())
     return digest.hexdigest()[: len(stock)]

@@ -1,12 +1,16 @@
-"""After 0.13.0rc3 most fused kernels for routed experts are given the SwiGLU limit. Most unfused
-paths drop it, some kernels have none, and some releases never hand it to the layer.
+"""Applies the SwiGLU limit on every code path of the routed experts, from 0.20.2rc1 on.
+
+Upstream passes the limit to most fused kernels. But most unfused paths drop it, some kernels have
+no limit, and some releases never give it to the layer.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial, update_wrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.checkpoint.expert_formats import (
@@ -17,18 +21,32 @@ from dsv4_patch.checkpoint.expert_formats import (
     takes_int8_activations,
 )
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.overlay.start_up import Refusal, logger
+from dsv4_patch.patches._adapters.device import is_a5
+from dsv4_patch.patches._adapters.experts import (
+    CommMethod,
+    MegaMoECommMethod,
+    MoE,
+    marked_limit,
+    set_routed_limit,
+)
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op, needs_the_limit
 
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
+
+    from dsv4_patch.models.deepseek_v4.swiglu import LimitedExperts
+
 patch = Patch(
     "routed-expert-limit",
-    symptom="routed experts ignore swiglu_limit outside the fused kernels, or altogether.",
+    symptom="routed experts ignore swiglu_limit on most unfused paths, and on some fused ones.",
     releases={"vllm-ascend": ">=0.20.2rc1"},
-    upstream="vllm-ascend commits bf3dde7135, a348d4e23c and 0e9d232f35 mend some paths",
+    upstream="vllm-ascend commits bf3dde7135, a348d4e23c and 0e9d232f35 fix some paths",
     delete_when="every path of the supported releases applies the limit",
     affects=runs_v4,
     needed_with=MODEL,
@@ -40,8 +58,8 @@ _METHODS = "vllm_ascend.ops.fused_moe.moe_comm_method"
 patch.uses(f"{_METHODS}:_MoECommMethods")
 avoid_the_fused_decode_op(patch)
 
-# The LimitedExperts of the V4 layer that is running. The paths serve every model.
-_running: ContextVar[Any] = ContextVar("limited_experts", default=None)
+# This is set only while a V4 layer runs, because the wrapped functions serve every model.
+_running: ContextVar[LimitedExperts | None] = ContextVar("limited_experts", default=None)
 
 
 @patch.wraps("vllm_ascend.quantization.utils:maybe_auto_detect_quantization", pinned=False)
@@ -65,37 +83,35 @@ def keep_to_kernels_that_clamp(detect: Callable[[Any], None], vllm_config: Any) 
 
 
 @patch.wraps(f"{MODEL}.model:DeepseekV4MoE.__init__ | {MODEL}:DeepseekV4MoE.__init__", pinned=False)
-def give_the_limit(init: Callable[..., None], moe: Any, config: Any, **given: Any) -> None:
+def give_the_limit(
+    init: Callable[..., None], moe: MoE, config: PretrainedConfig, **kwargs: Any
+) -> None:
     from vllm_ascend.ops.fused_moe.moe_comm_method import _MoECommMethods
 
     if not (limit := swiglu_limit(config)):
-        return init(moe, config, **given)
-    # Where a conversion left the key out, upstream would give the shared expert no limit either.
+        return init(moe, config, **kwargs)
+    # If config.json lacks the key, upstream would give the shared expert no limit either.
     config.swiglu_limit = limit
-    init(moe, config, **given)
-    for layer in moe.experts.modules():
-        if "swiglu_limit" in vars(layer):
-            layer.swiglu_limit = limit
-        if "moe_config" in vars(layer):
-            layer.moe_config.dsv4_swiglu_limit = limit
-    # The methods that run the experts are not told of the layer, but are built with its config.
-    if not any(hasattr(each.moe_config, "dsv4_swiglu_limit") for each in _MoECommMethods.values()):
-        way_out = current_overlay().settings.also_skipping([patch.name])
-        raise Refusal(f"{patch.name} cannot reach these experts. To start anyway, set {way_out}")
+    init(moe, config, **kwargs)
+    set_routed_limit(moe, limit)
+    # The objects that run the experts never see the layer, but they share its `moe_config`.
+    if not any(marked_limit(each.moe_config) for each in _MoECommMethods.values()):
+        skipping = current_overlay().settings.also_skipping([patch.name])
+        raise Refusal(f"{patch.name} cannot reach these experts. To start anyway, set {skipping}")
 
 
 @patch.wraps(f"{_METHODS}:MoECommMethod.fused_experts", pinned=False)
-def limit_and_check(run: Callable[..., Any], method: Any, *args: Any, **kwargs: Any) -> Any:
-    """A path that goes unclamped raises, which the dummy runs bring about at start-up."""
-    limit = getattr(method.moe_config, "dsv4_swiglu_limit", None)
+def limit_and_check(run: Callable[..., Any], method: CommMethod, *args: Any, **kwargs: Any) -> Any:
+    """Runs the experts, and raises if nothing clamped. vllm's dummy runs call this at start-up."""
+    limit = marked_limit(method.moe_config)
     if limit is None:
         return run(method, *args, **kwargs)
-    from dsv4_patch.patches.model._swiglu import LimitedExperts
+    from dsv4_patch.models.deepseek_v4.swiglu import LimitedExperts
 
     given = args[0] if args else kwargs["fused_experts_input"]
     # This format's activation op takes the limit.
-    clamps_product = given.quant.quant_type.name != "W4A8MXFP"
-    limited = LimitedExperts(limit, patch.name, clamps_product)
+    clamps_matmul = given.quant.quant_type.name != "W4A8MXFP"
+    limited = LimitedExperts(limit, patch.name, is_a5(), clamps_matmul)
     token = _running.set(limited)
     try:
         result = run(method, *args, **kwargs)
@@ -106,20 +122,22 @@ def limit_and_check(run: Callable[..., Any], method: Any, *args: Any, **kwargs: 
 
 
 @patch.wraps(f"{_PATHS}:apply_moe_mlp | {_PATHS}:unified_apply_mlp", pinned=False)
-def limit_the_products(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Dispatch and combine stay outside the mode, which costs a Python call for each torch op."""
+def limit_the_mlp(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Watches only the experts' MLP, since the mode costs a Python call for each torch op."""
     with _running.get() or nullcontext():
         return run(*args, **kwargs)
 
 
 @patch.wraps(f"{_METHODS}:FusedMC2CommImpl.fused_experts", pinned=False)
-def limit_fused_mc2(run: Callable[..., Any], method: Any, *args: Any, **kwargs: Any) -> Any:
-    return limit_and_check(partial(limit_the_products, run), method, *args, **kwargs)
+def limit_fused_mc2(run: Callable[..., Any], method: CommMethod, *args: Any, **kwargs: Any) -> Any:
+    return limit_and_check(partial(limit_the_mlp, run), method, *args, **kwargs)
 
 
 @patch.wraps(f"{_METHODS}:FusedMC2CommImpl._apply_cann_mega_moe", pinned=False, optional=True)
-def limit_mega_moe(run: Callable[..., Any], method: Any, *args: Any, **kwargs: Any) -> Any:
-    """MegaMoE is a Python function of CANN's, so the mode cannot tell which op takes the limit."""
+def limit_mega_moe(
+    run: Callable[..., Any], method: MegaMoECommMethod, *args: Any, **kwargs: Any
+) -> Any:
+    """Passes the limit to CANN's MegaMoE. That is a Python function, which the mode cannot see."""
     if (limited := _running.get()) is None:
         return run(method, *args, **kwargs)
     mega_moe = method.mega_moe
@@ -128,8 +146,5 @@ def limit_mega_moe(run: Callable[..., Any], method: Any, *args: Any, **kwargs: A
         limited.is_applied = True
         return mega_moe(*args, **kwargs | {"activation_clamp": limited.limit})
 
-    method.mega_moe = update_wrapper(with_the_limit, mega_moe)
-    try:
+    with swapped(method, "mega_moe", update_wrapper(with_the_limit, mega_moe)):
         return run(method, *args, **kwargs)
-    finally:
-        method.mega_moe = mega_moe

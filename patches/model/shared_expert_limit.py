@@ -1,15 +1,21 @@
-"""These releases build the shared expert with no SwiGLU limit. Quantised weights go round its
-activation, to a fused op that does clamp.
+"""Clamps the shared expert's activation, which 0.20.2rc1 to 0.22.1rc1 build with no SwiGLU limit.
+
+Quantised weights bypass that activation, and use a fused op that does clamp.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.overlay.releases import RC3_MARKER
-from dsv4_patch.overlay.source import installed_version
+from dsv4_patch.patches._adapters.experts import (
+    FusedMoE,
+    MoE,
+    is_fused_shared_expert_safe,
+    shared_activation,
+)
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
@@ -27,39 +33,28 @@ patch = Patch(
     changes_kv=True,
 )
 patch.assumes(f"{MODEL}:DeepseekV2MLP")
+_ACTIVATION = patch.edits_instances("DeepseekV2MLP", "act_fn")
 
 
 @patch.wraps(f"{MODEL}:DeepseekV4MoE.__init__", pinned=False)
-def clamp_the_activation(init: Callable[..., None], moe: Any, config: Any, **given: Any) -> None:
-    from dsv4_patch.patches.model._swiglu import ClampedActivation
+def clamp_the_activation(
+    init: Callable[..., None], moe: MoE, config: object, **kwargs: Any
+) -> None:
+    from dsv4_patch.models.deepseek_v4.swiglu import ClampedActivation
 
-    init(moe, config, **given)
-    if moe.shared_experts is not None and (limit := swiglu_limit(config)):
-        moe.shared_experts.act_fn = ClampedActivation(moe.shared_experts.act_fn, limit)
+    init(moe, config, **kwargs)
+    if (shared := moe.shared_experts) is not None and (limit := swiglu_limit(config)):
+        _ACTIVATION.replace(shared, ClampedActivation(shared.act_fn, limit))
 
 
 @patch.wraps(_RUN_SHARED)
-def avoid_the_faulty_op(run: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
-    """Upstream runs the expert's own layers for any type of weight but those that it fuses."""
-    from dsv4_patch.patches.model._swiglu import ClampedActivation
+def avoid_the_faulty_op(run: Callable[..., Any], layer: FusedMoE, *args: Any, **kwargs: Any) -> Any:
+    """Runs the shared expert's own layers in place of the fused op, where that op is faulty."""
+    from dsv4_patch.models.deepseek_v4.swiglu import ClampedActivation
 
-    is_v4 = isinstance(getattr(layer._shared_experts, "act_fn", None), ClampedActivation)
-    if not is_v4 or _has_the_mended_op():
+    is_v4 = isinstance(shared_activation(layer), ClampedActivation)
+    if not is_v4 or is_fused_shared_expert_safe():
         return run(layer, *args, **kwargs)
-    quant_type, layer.quant_type = layer.quant_type, None
-    try:
+    # Upstream runs those layers for any type of weight that it has no fused op for.
+    with swapped(layer, "quant_type", None):
         return run(layer, *args, **kwargs)
-    finally:
-        layer.quant_type = quant_type
-
-
-@cache
-def _has_the_mended_op() -> bool:
-    """Before d73c81daeb, the op's binding makes up a group index that corrupts decode in graphs.
-
-    That is compiled code, so only the version tells. An odd one gets the path that is always right.
-    """
-    from packaging.specifiers import SpecifierSet
-
-    mended = SpecifierSet(">=0.21.0rc1", prereleases=True)
-    return mended.contains(installed_version("vllm-ascend") or "0")

@@ -1,10 +1,13 @@
-"""Layers with no compressor were trained with plain RoPE. Every release gives them YaRN."""
+"""Gives plain RoPE to the layers that have no compressor.
+
+Those layers were trained with plain RoPE, but every release gives them YaRN.
+"""
 
 from collections.abc import Callable
-from math import ceil
 from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._adapters.rope import chooses_yarn_itself, is_window_only, without_yarn
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
@@ -24,14 +27,7 @@ patch.uses(f"{_ROPE}.__init__", "rope_groups", "scaling_factor", "max_position_e
 
 
 @patch.wraps(f"{_ROPE}.__init__", pinned=False)
-def leave_out_yarn(init: Callable[..., None], rope: Any, **given: Any) -> None:
-    # Only V4 and V4.1 build this class, and V4.1 says for itself whether it wants YaRN.
-    if given.get("rope_groups") == ["default"] and "apply_yarn_scaling" not in given:
-        if "original_max_position_embeddings" in given:
-            # 0.13.0rc3's own way to turn it off.
-            given["original_max_position_embeddings"] = 0
-        else:
-            # Later releases also stretch the table by the factor.
-            rows = ceil(given["max_position_embeddings"] * given["scaling_factor"])
-            given |= {"max_position_embeddings": rows, "scaling_factor": 1}
-    init(rope, **given)
+def leave_out_yarn(init: Callable[..., None], rope: object, **kwargs: Any) -> None:
+    if is_window_only(kwargs) and not chooses_yarn_itself(kwargs):
+        kwargs = without_yarn(kwargs)
+    init(rope, **kwargs)

@@ -1,1 +1,1 @@
-"""How a quantised checkpoint is read."""
+"""Patches to how a quantised checkpoint is read."""

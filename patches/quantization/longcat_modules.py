@@ -1,10 +1,13 @@
-"""ModelSlim describes each projection alone, so vllm-ascend must know which ones a model packs."""
+"""Tells vllm-ascend which projections LongCat-Flash-Lite packs into one module.
+
+A ModelSlim description lists each projection separately, so vllm-ascend needs this table.
+"""
 
 from dsv4_patch.patches.model.longcat._declaration import longcat_patch
 
 patch = longcat_patch(
     "longcat-packed-modules",
-    symptom="a ModelSlim LongCat-Flash-Lite fails on a name that its description lacks.",
+    symptom="a ModelSlim checkpoint of LongCat-Flash-Lite fails to load, with a KeyError.",
     is_for_lite=True,
 )
 _TABLE = "vllm_ascend.quantization.modelslim_config:packed_modules_model_mapping"

@@ -14,14 +14,21 @@ def main(decode: int = 32, prefill: int = 1024) -> None:
 
     torch.npu.set_device(0)
 
-    from dsv4_patch.kernels.setting import FLASH
-    from dsv4_patch.patches.kernels._stock_chains import IS_PAGED, STOCK_CHAINS
-    from dsv4_patch.patches.kernels._trial import Sizes, try_kernel
+    from vllm_ascend.utils import enable_custom_op
 
-    setting = FLASH._replace(heads=8, expert_width=256, is_paged=IS_PAGED)
-    sizes = Sizes(decode, prefill, decode_is_in_a_graph=True)
-    verdicts = {name: try_kernel(name, setting, sizes, "npu")._asdict() for name in STOCK_CHAINS}
-    print(json.dumps(verdicts))
+    from dsv4_patch.kernels.setting import FLASH
+    from dsv4_patch.kernels.trial import TrialSizes, try_kernel
+    from dsv4_patch.patches.kernels.fused_kernels import fusion_for_this_release
+
+    enable_custom_op()
+    fusion = fusion_for_this_release()
+    setting = FLASH._replace(heads=8, expert_width=256, is_paged=fusion.attention_ops.is_paged)
+    sizes = TrialSizes(decode, prefill, decode_is_in_a_graph=True)
+    results = {
+        name: try_kernel(name, stock, setting, sizes, "npu")._asdict()
+        for name, stock in fusion.stock_chains.items()
+    }
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from dsv4_patch.patches.model.longcat import runs_longcat as runs_longcat
 
 FLASH_MODEL = "vllm.model_executor.models.longcat_flash"
 LITE_MODEL = "vllm.model_executor.models.longcat_flash_ngram"
-# From 0.23.0rc1 on. No LongCat can be built with it.
+# vllm-ascend's constructor for attention, from 0.23.0rc1 on. It fails on LongCat's layer names.
 ASCENDS_ATTENTION = "vllm_ascend.patch.worker.patch_deepseek_v2:_deepseek_v2_mla_attention_init"
-# From 0.27.1rc1 on, the experts and the runner are not those that these patches were proved with.
+# This module came in 0.27.1rc1. These patches are not tested with its experts and its runner.
 _LATER_RELEASE = "vllm_ascend.ops.fused_moe.router"
 
 

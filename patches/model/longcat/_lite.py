@@ -1,73 +1,79 @@
-"""vllm's LongCat-Flash-Lite, fed by `NgramIds`."""
+"""Runs vllm's LongCat-Flash-Lite on the V1 model runner, with our own n-gram embedding."""
 
+from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from typing import Protocol
 
-import torch
+from torch import Tensor
 
-from dsv4_patch.models.longcat.ngram_ids import NgramIds, Span
+from dsv4_patch.models.longcat.embedding import NgramEmbedder
+from dsv4_patch.models.longcat.ngram_ids import RequestTokens
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.runner import V1ModelRunner
+from dsv4_patch.patches._adapters.scheduler import SchedulerOutput
 
 
-def on_the_v1_runner(stock: type) -> type:
+class LiteRunner(V1ModelRunner, Protocol):
+    """The runner of vllm-ascend 0.26.0rc1, the one release on which Lite runs."""
+
+    positions: Tensor
+
+
+def for_the_v1_runner(stock: type) -> type:
+    """Returns a subclass of vllm's model that embeds its input itself."""
+
     class LongcatFlashNgramForCausalLM(stock):  # type: ignore[misc]
-        def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
-            super().__init__(vllm_config=_claiming_v2(vllm_config), prefix=prefix)
-            self.ngram_ids = None
-            # Only the first pipeline rank embeds.
+        def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
+            super().__init__(vllm_config=_claiming_the_v2_runner(vllm_config), prefix=prefix)
+            self.ngram_embedder = None
+            # Only the first pipeline rank has the tables.
             if (tables := self.model.ngram_embeddings) is not None:
-                most = vllm_config.scheduler_config.max_num_batched_tokens
-                self.ngram_ids = NgramIds(self.config, most, tables.oe_projection.device)
-                # Piecewise graphs begin after the embedding, and read this very memory.
-                self._embedded = tables.oe_projection.new_zeros(most, self.config.hidden_size)
-                self._weights = [tables.oe_embedder.weight, tables.oe_projection]
+                max_tokens = vllm_config.scheduler_config.max_num_batched_tokens
+                self.ngram_embedder = NgramEmbedder(self.config, tables, max_tokens)
 
         def forward(
             self,
-            input_ids: torch.Tensor,
-            positions: torch.Tensor,
-            intermediate_tensors: Any = None,
-            inputs_embeds: torch.Tensor | None = None,
-        ) -> Any:
-            if self.ngram_ids is not None:
-                tables = self.model.ngram_embeddings
-                found = tables.oe_embedder(self.ngram_ids.ids[: len(input_ids)])
-                # Side by side, the tables' projections and their sum are one product.
-                projected = found.flatten(1) @ tables.oe_projection.flatten(0, 1)
-                mean = (tables.word_embeddings(input_ids) + projected) / (1 + tables.num_embedders)
-                inputs_embeds = self._embedded[: len(mean)].copy_(mean)
+            input_ids: Tensor,
+            positions: Tensor,
+            intermediate_tensors: object = None,
+            inputs_embeds: Tensor | None = None,
+        ) -> object:
+            if self.ngram_embedder is not None:
+                inputs_embeds = self.ngram_embedder.embed(input_ids)
             return self.model(input_ids, positions, intermediate_tensors, inputs_embeds)
 
-        def load_weights(self, weights: Any) -> Any:
-            if self.ngram_ids is None:
+        def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> object:
+            if self.ngram_embedder is None:
                 weights = (each for each in weights if ".ngram_embeddings." not in each[0])
             else:
-                # A reload puts empty parameters in place, and loses what stock writes to them.
-                tables = self.model.ngram_embeddings
-                tables.oe_embedder.weight, tables.oe_projection = self._weights
+                self.ngram_embedder.restore_parameters()
             return super().load_weights(weights)
 
     return LongcatFlashNgramForCausalLM
 
 
-def prepare_step(runner: Any, step: Any) -> None:
-    if (ids := runner.get_model().ngram_ids) is None:
+def update_ngram_ids(runner: LiteRunner, step: SchedulerOutput) -> None:
+    if (embedder := runner.get_model().ngram_embedder) is None:
         return
     batch, cached = runner.input_batch, step.scheduled_cached_reqs
     continuing = set(cached.req_ids) - cached.resumed_req_ids
-    spans = [
-        Span(
-            request,
-            step.num_scheduled_tokens[request],
+    requests = [
+        RequestTokens(
+            request_id,
+            step.num_scheduled_tokens[request_id],
             batch.token_ids_cpu[row, : batch.num_computed_tokens_cpu[row]],
-            request in continuing,
+            request_id in continuing,
         )
-        for row, request in enumerate(batch.req_ids)
+        for row, request_id in enumerate(batch.req_ids)
     ]
-    ids.update(spans, runner.input_ids.gpu, runner.positions)
+    embedder.ids.update(requests, runner.input_ids.gpu, runner.positions)
 
 
-def _claiming_v2(config: Any) -> Any:
-    """Stock's constructor asks, and nothing that it builds does."""
+def _claiming_the_v2_runner(config: VllmConfig) -> VllmConfig:
+    """Returns a copy of the config whose `use_v2_model_runner` is true.
+
+    vllm's constructor raises otherwise. None of the layers that it builds reads the property.
+    """
     claiming = copy(config)
     claiming.__class__ = type(type(config).__name__, (type(config),), {"use_v2_model_runner": True})
     return claiming

@@ -1,13 +1,21 @@
-"""Neither vllm nor transformers knows Lite's model type, and a LongCat's config may name none.
+"""Builds LongCat's config from its architecture name.
 
-transformers' class for plain Flash also counts each layer twice, and vllm would build them all.
+Neither vllm nor transformers knows Lite's `model_type`, and some LongCat configs have none. For
+plain Flash, transformers counts each layer twice, and vllm would build that many layers.
 """
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dsv4_patch.models.longcat import FLASH, LITE
 from dsv4_patch.patches._checkpoint import config_in
-from dsv4_patch.patches.model.longcat._declaration import FLASH, FLASH_MODEL, LITE, longcat_patch
+from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
+
+if TYPE_CHECKING:
+    from transformers import LongcatFlashConfig
 
 patch = longcat_patch(
     "longcat-config",
@@ -18,27 +26,28 @@ patch.assumes(f"{FLASH_MODEL}:FlashConfig")
 
 @patch.wraps("vllm.transformers_utils.config:HFConfigParser.parse")
 def parse_longcat(
-    parse: Callable[..., Any], parser: Any, model: Any, *args: Any, **kwargs: Any
+    parse: Callable[..., Any], parser: object, model: str | Path, *args: Any, **kwargs: Any
 ) -> Any:
     config = _longcat_config(model, kwargs.get("revision"))
     return (config.to_dict(), config) if config else parse(parser, model, *args, **kwargs)
 
 
 @patch.wraps("vllm.tokenizers.hf:CachedHfTokenizer.from_pretrained")
-def give_it_to_the_tokenizer(
-    load: Callable[..., Any], cls: Any, model: Any, *args: Any, **kwargs: Any
+def pass_the_config_to_the_tokenizer(
+    load: Callable[..., Any], cls: type, model: str | Path, *args: Any, **kwargs: Any
 ) -> Any:
-    """Otherwise transformers reads it again, in its own way."""
+    # Without a config, transformers would read config.json again, and fail in the same way.
     if config := _longcat_config(model, kwargs.get("revision")):
         kwargs["config"] = config
     return load(cls, model, *args, **kwargs)
 
 
-def _longcat_config(model: Any, revision: str | None) -> Any:
+def _longcat_config(model: str | Path, revision: str | None) -> LongcatFlashConfig | None:
+    """Returns the config of a LongCat, or None for any other model."""
     keys = config_in(model, revision)
     architectures = keys.get("architectures") or ()
     if FLASH not in architectures and LITE not in architectures:
         return None
-    from dsv4_patch.patches.model.longcat._configs import config_from
+    from dsv4_patch.models.longcat.configs import config_from
 
     return config_from(keys, is_lite=LITE in architectures)

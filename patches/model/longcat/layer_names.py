@@ -1,6 +1,7 @@
-"""A LongCat layer has two attentions and two MLPs, so their names hold two numbers.
+"""Lets vllm find the layer's index in a name such as `layers.0.self_attn.1`.
 
-vllm-ascend asks for the one number in such a name, as it builds attention and under FlashComm1.
+A LongCat layer has two attentions and two MLPs, so their names hold two numbers. vllm-ascend
+expects one number, when it builds attention and when FlashComm1 is on.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,10 @@ patch.assumes(ASCENDS_ATTENTION)
 
 
 @patch.replaces("vllm.model_executor.models.utils:extract_layer_index")
-def know_paired_modules(extract: Callable[[str, int], int]) -> Callable[..., int]:
+def accept_paired_modules(extract: Callable[[str, int], int]) -> Callable[..., int]:
     @wraps(extract)
     def extract_layer_index(layer_name: str, num_attn_module: int = 1) -> int:
-        """It differs from stock's only where that would raise."""
+        # This changes the result only for names on which vllm's function would raise.
         for pair in (".self_attn.", ".mlps."):
             layer, found, rest = layer_name.partition(pair)
             if found and num_attn_module == 1 and rest.split(".")[0] in ("0", "1"):

@@ -1,8 +1,8 @@
-"""Some of LongCat's experts are the identity. vllm leaves them to a router that vllm-ascend never
-calls, and vllm-ascend's own branch for them would add their term on every rank.
-"""
+"""Handles LongCat's identity experts, which vllm calls zero experts.
 
-from typing import Any
+vllm handles them in a router that vllm-ascend never calls. vllm-ascend's own code for them would
+add the identity term once on every rank.
+"""
 
 from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
 
@@ -20,7 +20,7 @@ patch.assumes(
 
 
 @patch.replaces(f"{FLASH_MODEL}:LongcatMoe")
-def route_outside_the_experts(stock: type) -> Any:
-    from dsv4_patch.patches.model.longcat._experts import ExpertsWithIdentities
+def route_outside_the_experts(stock: type) -> type:
+    from dsv4_patch.patches.model.longcat._experts import LongcatMoe
 
-    return ExpertsWithIdentities
+    return LongcatMoe

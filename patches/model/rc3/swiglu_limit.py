@@ -1,5 +1,6 @@
-"""V4 was trained with each expert's SwiGLU inputs clamped to `swiglu_limit`. 0.13.0rc3 clamps in
-two fused kernels, to a fixed 10, and nowhere else.
+"""Clamps every expert's SwiGLU input to `swiglu_limit`, as in V4's training.
+
+0.13.0rc3 clamps only in two fused kernels, and there to a fixed 10.
 """
 
 from collections.abc import Callable
@@ -7,6 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from dsv4_patch.checkpoint import swiglu_limit
+from dsv4_patch.overlay.instances import swapped
+from dsv4_patch.patches._adapters.device import is_a5
+from dsv4_patch.patches._adapters.experts import MoE, mark_with_limit, marked_limit
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op
 from dsv4_patch.patches.rc3._declaration import rc3_patch
@@ -26,26 +30,27 @@ patch.assumes(
     f"{_MOE}.moe_mlp:unquant_apply_mlp",
 )
 avoid_the_fused_decode_op(patch)
+_ACTIVATION = patch.edits_instances("DeepseekV2MLP", "act_fn")
 
-# The routed paths serve every model, and are not told which layer they are running for.
+# The functions that run routed experts serve every model, and are not told the layer.
 _running_layers_limit: ContextVar[float | None] = ContextVar("swiglu_limit", default=None)
 
 
 @patch.wraps(f"{MODEL}:DeepseekV4MoE.__init__")
-def give_the_limit(init: Callable[..., None], moe: Any, config: Any, **given: Any) -> None:
-    from dsv4_patch.patches.model._swiglu import ClampedActivation
+def give_the_limit(init: Callable[..., None], moe: MoE, config: object, **kwargs: Any) -> None:
+    from dsv4_patch.models.deepseek_v4.swiglu import ClampedActivation
 
-    init(moe, config, **given)
+    init(moe, config, **kwargs)
     limit = swiglu_limit(config) or float("inf")
-    moe.experts.dsv4_swiglu_limit = limit
-    if moe.shared_experts is not None:
-        moe.shared_experts.act_fn = ClampedActivation(moe.shared_experts.act_fn, limit)
+    mark_with_limit(moe.experts, limit)
+    if (shared := moe.shared_experts) is not None:
+        _ACTIVATION.replace(shared, ClampedActivation(shared.act_fn, limit))
 
 
 @patch.wraps(f"{_MOE}.fused_moe:AscendFusedMoE.forward_impl", pinned=False)
-def note_the_layer(forward: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
-    """This runs inside a custom op, where torch.compile does not look."""
-    token = _running_layers_limit.set(vars(layer).get("dsv4_swiglu_limit"))
+def note_the_layer(forward: Callable[..., Any], layer: object, *args: Any, **kwargs: Any) -> Any:
+    """Notes the layer's limit. This runs in a custom op, which torch.compile does not trace."""
+    token = _running_layers_limit.set(marked_limit(layer))
     try:
         return forward(layer, *args, **kwargs)
     finally:
@@ -58,9 +63,9 @@ def limit_routed_experts(run_experts: Callable[..., Any], *args: Any, **kwargs: 
     limit = _running_layers_limit.get()
     if limit is None:
         return run_experts(*args, **kwargs)
-    from dsv4_patch.patches.model._swiglu import LimitedExperts
+    from dsv4_patch.models.deepseek_v4.swiglu import LimitedExperts
 
-    with LimitedExperts(limit, patch.name) as limited:
+    with LimitedExperts(limit, patch.name, is_a5()) as limited:
         result = run_experts(*args, **kwargs)
     limited.check()
     return result
@@ -68,14 +73,13 @@ def limit_routed_experts(run_experts: Callable[..., Any], *args: Any, **kwargs: 
 
 @patch.wraps(f"{_MOE}.moe_mlp:quant_apply_mlp")
 def avoid_canns_dequant_op(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Unfused, MC2's branch ends in an op with no limit. The other branch takes the same inputs."""
+    """Sends unfused MC2 down the all-gather branch, which takes the same inputs.
+
+    MC2's own branch calls an op of CANN's that has no limit.
+    """
     if _running_layers_limit.get() is None or kwargs["fusion"]:
         return run(*args, **kwargs)
     from vllm.forward_context import get_forward_context
 
-    context = get_forward_context()
-    communication, context.moe_comm_type = context.moe_comm_type, None
-    try:
+    with swapped(get_forward_context(), "moe_comm_type", None):
         return run(*args, **kwargs)
-    finally:
-        context.moe_comm_type = communication

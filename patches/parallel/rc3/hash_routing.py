@@ -1,11 +1,18 @@
-"""V4's first layers choose experts by token id. With FlashComm1 on the all-gather path, which is
-A2's, the router sees every rank's tokens but only this rank's share of the ids.
+"""Gathers the token ids from every rank, for the layers that choose experts by token id.
+
+With FlashComm1 on the all-gather path, which an A2 uses, the router gets every rank's hidden states
+but only its own rank's token ids.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
 from dsv4_patch.patches.rc3._declaration import rc3_patch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 patch = rc3_patch(
     "hash-routing",
@@ -21,17 +28,21 @@ patch.assumes(
 )
 
 
+class _AllGather(Protocol):
+    multistream_overlap_gate: bool
+
+
 @patch.wraps(f"{_ALL_GATHER}.all_gather_input_id_with_dp_group")
-def gather_like_the_tokens(gather: Callable[..., Any], method: Any, ids: Any) -> Any:
+def gather_all_ids(gather: Callable[..., Tensor], method: _AllGather, ids: Tensor) -> Tensor:
     import torch
     from vllm.distributed import get_tp_group
     from vllm.forward_context import get_forward_context
 
     context, group = get_forward_context(), get_tp_group()
-    # An overlapped gate routes before the gather, and so does want only its share.
+    # An overlapped gate routes before the gather, so it needs only this rank's ids.
     if not context.sp_enabled or method.multistream_overlap_gate:
         return gather(method, ids)
     shares = torch.nn.functional.pad(ids, (0, context.pad_size)).chunk(group.world_size)
     whole = torch.ops.vllm.maybe_all_gather_and_maybe_unpad(shares[group.rank_in_group], True, True)
-    # The caller goes on to keep one part in `world_size`.
+    # The caller splits the result into `world_size` parts, and keeps one.
     return whole.repeat(group.world_size)

@@ -1,4 +1,4 @@
-"""The SwiGLU limit on the paths that a server on the twin, which is an A2, never takes."""
+"""Checks the SwiGLU limit on the expert paths of an A3 and an A5. The twin's server is an A2."""
 
 import json
 from itertools import product
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.releases(">=0.20.2rc1")
 
 SCRIPT = Path(__file__).with_name("in_stack") / "expert_paths.py"
 DESCRIPTION = "quant_model_description.json"
-MENDED, RIGHT_ON_STOCK = ["limited", "unlimited"], ["limited", "limited"]
+FIXED, RIGHT_ON_STOCK = ["limited", "unlimited"], ["limited", "limited"]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def models(tmp_path_factory):
         (write_model(folder / name, config) / DESCRIPTION).unlink()
     for name, kind in (("w8a8", "W8A8_DYNAMIC"), ("float-experts", "FLOAT"), ("mx", "W8A8_MXFP8")):
         formats = {"layers.0.ffn.experts.0.w1.weight": kind, "layers.0.attn.wq_a.weight": "FLOAT"}
-        # Without drafts, the drafter's format does not count.
+        # Without speculative decoding, the drafter's format does not count.
         formats["mtp.0.ffn.experts.0.w1.weight"] = "FLOAT"
         (write_model(folder / name, TINY_V4) / DESCRIPTION).write_text(json.dumps(formats))
     return folder
@@ -33,7 +33,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cards(stack, models):
-    """For each card and path, what came of it with the patch and without."""
+    """Returns each path's outcome with the patch and without it, by card."""
     execute(stack.image, stack.image.python, SCRIPT, models, **PATCHED | FORK)
     return {card: json.loads((models / f"{card}.json").read_text()) for card in ("A3", "A5")}
 
@@ -42,16 +42,16 @@ def test_every_int8_path_of_an_a3_is_given_the_limit(stack, cards):
     assert cards["A3"]["fused"] == cards["A3"]["mc2 fused"] == RIGHT_ON_STOCK
     paths = ("unfused", "mc2 unfused", "a layer without the limit", "fused mc2")
     for path in (*paths, *(("mega moe",) if stack.since(25) else ())):
-        assert cards["A3"][path] == MENDED, path
+        assert cards["A3"][path] == FIXED, path
     assert cards["A3"]["another model"] == ["unlimited", "unlimited"]
 
 
 def test_every_float_format_of_an_a5_is_limited(stack, cards):
-    formats = {"W8A8_MXFP8": MENDED, "W4A4_MXFP4": MENDED}
+    formats = {"W8A8_MXFP8": FIXED, "W4A4_MXFP4": FIXED}
     if stack.since(21):
-        formats |= {"W8A8FP8_DYNAMIC": MENDED, "W4A8_MXFP": RIGHT_ON_STOCK}
+        formats |= {"W8A8FP8_DYNAMIC": FIXED, "W4A8_MXFP": RIGHT_ON_STOCK}
     if stack.since(23):
-        formats["W4A16_MXFP4"] = RIGHT_ON_STOCK if stack.since(28) else MENDED
+        formats["W4A16_MXFP4"] = RIGHT_ON_STOCK if stack.since(28) else FIXED
     for name, expected in formats.items():
         assert cards["A5"][name] == cards["A5"][f"{name} with mc2"] == expected, name
 

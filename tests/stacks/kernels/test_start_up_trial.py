@@ -24,7 +24,7 @@ def verdicts(server):
     return dict(re.findall(r"dsv4-patch: kernel (\w+) is (.*)", server.server.log.read_text()))
 
 
-def test_the_production_line_replays_them_from_graphs(twin, oracle, cann, op_package):
+def test_the_production_launch_replays_the_kernels_from_graphs(twin, oracle, cann, op_package):
     flags = (*SIZES, *W8A8, *mtp(1), "--async-scheduling", *graph_mode())
     flags += ("--max-num-batched-tokens", "256")
     variables = PATCHED | cann | {"PYTHONPATH": str(op_package)}
@@ -40,7 +40,7 @@ def test_the_production_line_replays_them_from_graphs(twin, oracle, cann, op_pac
 
 
 def test_a_kernel_that_fails_in_one_rank_is_off_in_both(twin, oracle, cann, op_package, tmp_path):
-    """The package is damaged, too."""
+    """The op package is damaged too, so the kernels must be compiled."""
     shutil.copytree(op_package, tmp_path, dirs_exist_ok=True)
     next(tmp_path.glob("*/hc_head*/kernel.npubin")).write_bytes(b"")
     faults = {

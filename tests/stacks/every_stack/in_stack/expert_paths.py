@@ -1,7 +1,7 @@
-"""expert_paths.py MODELS: runs a later release's routed experts down the paths of an A3 and an A5.
+"""expert_paths.py MODELS: runs the routed experts on each code path of an A3 and of an A5.
 
-For each card it prints what came of each path, with the patch and then without. The code from
-`fused_experts` inward is vllm-ascend's. Only the dispatcher, which needs many ranks, is not.
+For each card it writes a JSON file with each path's outcome, with the patch and without it. All the
+code from `fused_experts` inward is vllm-ascend's, except the dispatcher, which needs many ranks.
 """
 
 import inspect
@@ -49,7 +49,7 @@ class Unset(SimpleNamespace):
 
 
 def forget(module, function):
-    """Later releases cache some settings."""
+    """Clears the cache of a function that reads a setting, on releases that cache it."""
     cached = getattr(sys.modules.get(module), function, None)
     if hasattr(cached, "cache_clear"):
         cached.cache_clear()
@@ -93,7 +93,7 @@ def layer_input(scheme, quant_type, layer, limit):
 
 
 def run_experts(scheme, kind="ALLGATHER", fusion=True, limit=LIMIT, is_v4=True, prepare=None):
-    """`limit` is what upstream itself hands on."""
+    """Runs one path. `limit` is the value that upstream itself would pass to the experts."""
     from vllm_ascend.ascend_config import get_ascend_config
     from vllm_ascend.ascend_forward_context import MoECommType
     from vllm_ascend.ops.fused_moe import moe_comm_method as methods
@@ -125,7 +125,7 @@ def run_experts(scheme, kind="ALLGATHER", fusion=True, limit=LIMIT, is_v4=True, 
 
 
 def outcome(scheme, **options):
-    """FP4 activations move an output by a quarter of its size, and the limit by far more."""
+    """Says which reference the output matches. FP4 rounding alone moves it by about a quarter."""
     found = run_experts(scheme, **options).float()
     for name, expected in (("limited", limited), ("unlimited", unlimited)):
         if (found - expected).norm() < 0.4 * expected.norm():
@@ -134,7 +134,7 @@ def outcome(scheme, **options):
 
 
 def fused_mc2(custom_ops, dtype=torch.int8, is_mega_moe=False):
-    """Whether the op is given the limit, which the layer lacks. The op is not modelled."""
+    """Says whether the op is given the limit, when the layer has none. The op itself is not run."""
     from vllm_ascend.ascend_config import get_ascend_config
     from vllm_ascend.ops.fused_moe import moe_comm_method as methods
 
@@ -161,7 +161,7 @@ def fused_mc2(custom_ops, dtype=torch.int8, is_mega_moe=False):
 
 
 def a_changed_path():
-    """As if a release had moved the products to a function that the patch does not wrap."""
+    """Imitates a release that runs the matmuls in a function that the patch does not wrap."""
     from vllm_ascend.ops.fused_moe import moe_comm_method as methods
 
     name = "apply_moe_mlp" if hasattr(methods, "apply_moe_mlp") else "unified_apply_mlp"

@@ -25,13 +25,13 @@ load_from(installed_package(Build.here("A2")))
 
 ONE, ODD, LARGE = map(int, sys.argv[1:])
 # With 16 ranks, a token's heads and an expert's width fill only part of a tile.
-A_SIXTEENTH = FLASH._replace(heads=4, expert_width=128, is_paged=True)
-CASES = ((FLASH, ONE), (PRO, ODD), (A_SIXTEENTH, ODD), (FLASH._replace(heads=8), LARGE))
+ONE_OF_16_RANKS = FLASH._replace(heads=4, expert_width=128, is_paged=True)
+CASES = ((FLASH, ONE), (PRO, ODD), (ONE_OF_16_RANKS, ODD), (FLASH._replace(heads=8), LARGE))
 GUARD = 4096
 
 
 def guarded(tensor):
-    """A copy in the middle of memory that must be neither read nor written."""
+    """Returns poisoned memory, and a copy of the tensor in the middle of it."""
     poison = torch.nan if tensor.is_floating_point() else 99
     size = tensor.untyped_storage().nbytes() // tensor.element_size()
     memory = torch.full((size + 2 * GUARD,), poison, dtype=tensor.dtype)
@@ -39,7 +39,7 @@ def guarded(tensor):
 
 
 def outcome(run, arguments):
-    """Its results, and all the memory around its arguments."""
+    """Returns the results of `run`, and all the memory in and around its arguments."""
     arguments, memories = list(arguments), []
     for index, each in enumerate(arguments):
         if torch.is_tensor(each):
@@ -52,7 +52,7 @@ def outcome(run, arguments):
 
 
 def with_nan_in_padding(arguments):
-    """The rows of tokens that have no slot are never initialised."""
+    """Fills padding tokens with NaN, since a server never initialises them."""
     rows, *rest = arguments
     for slots in (each for each in rest if getattr(each, "dtype", None) == torch.int32):
         rows[(slots < 0).any(dim=1)] = torch.nan

@@ -10,7 +10,7 @@ power_on()
 
 
 def compress(tokens, ratio, table=(1, 2), hidden=1024, dtype=torch.bfloat16, spare_rope_rows=0):
-    """Returns the output, and the positions whose rows were stored."""
+    """Returns the output, and the positions whose compressor state was stored."""
     coff = 2 if ratio == 4 else 1
     weight = torch.randn(coff * 128, hidden, dtype=dtype)
     state, scores = torch.empty(2, 3, 128, coff * 128)

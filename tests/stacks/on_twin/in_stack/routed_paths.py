@@ -17,7 +17,7 @@ from dsv4_twin.ops.experts import dequant_swiglu_quant
 
 LIMIT = 0.5
 custom_ops, _ = power_on()["ring_state"]
-# CANN's op is vllm-ascend's later one without the clamping mode. Only stock calls it.
+# Only stock calls this op of CANN's. It is like vllm-ascend's later op, but it cannot clamp.
 torch_npu.npu_dequant_swiglu_quant = partial(
     dequant_swiglu_quant, swiglu_mode=0, clamp_limit=0, glu_alpha=1.0, glu_bias=0.0
 )

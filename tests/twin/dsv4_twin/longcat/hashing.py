@@ -1,4 +1,4 @@
-"""Meituan's n-gram hash, one position at a time and in Python's own integers."""
+"""Computes Meituan's n-gram hash for one position at a time, in Python integers."""
 
 
 def table_sizes(config):
@@ -8,7 +8,7 @@ def table_sizes(config):
 
 
 def ids_at(config, tokens, position):
-    """A row of each table."""
+    """Returns the token's index into each n-gram table."""
     recent = [tokens[position]]
     for earlier in range(position - 1, max(position - config["emb_neighbor_num"], -1), -1):
         if tokens[earlier] == config["eos_token_id"]:

@@ -10,7 +10,7 @@ from dsv4_twin.tensors import dequantised, stored_in
 
 
 class LongcatReference:
-    """Int8 weights are exact here, but activations are not rounded."""
+    """Computes logits in fp32. It dequantises int8 weights, and does not round activations."""
 
     def __init__(self, folder):
         self._config = json.loads((folder / "config.json").read_bytes())

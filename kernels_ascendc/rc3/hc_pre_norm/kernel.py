@@ -1,8 +1,7 @@
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from dsv4_patch.kernels.launch import launch
 from dsv4_patch.kernels.parts import inverse_rms, merged, projected
@@ -14,8 +13,8 @@ SCHEMA = (
 
 
 @triton.jit
-def _balanced(mixes: tl.tensor, rounds: tl.tensor, floor: tl.tensor) -> tl.tensor:
-    """A softmax of each row, then Sinkhorn's rounds."""
+def _sinkhorn(mixes: tl.tensor, rounds: tl.tensor, floor: tl.tensor) -> tl.tensor:
+    """Applies softmax to each row, and then `rounds` of Sinkhorn normalisation."""
     mixing = tl.exp(mixes - tl.max(mixes, axis=1)[:, None])
     mixing = mixing / tl.sum(mixing, axis=1)[:, None] + floor
     mixing = mixing / (tl.sum(mixing, axis=0)[None, :] + floor)
@@ -53,11 +52,11 @@ def hc_pre_norm(
 
         pairs = projected(row, weights + 8 * WIDTH, 16, WIDTH) * (inverse * tl.load(scales + 2))
         pairs = tl.reshape(pairs, (4, 4)) + tl.load(base + 8 + square)
-        tl.store(mixing + token * 16 + square, _balanced(pairs, rounds, floor))
+        tl.store(mixing + token * 16 + square, _sinkhorn(pairs, rounds, floor))
 
         mixes = projected(row, weights, 4, WIDTH) * (inverse * tl.load(scales))
         gates = tl.sigmoid(mixes + tl.load(base + four)) + floor
-        # A whole row would not fit on the chip, so it is merged once to measure it and once more.
+        # A merged row does not fit on the chip. So merge twice: for its RMS, and to store it.
         squares = tl.zeros((512,), tl.float32)
         for start in range(0, HIDDEN, 512):
             part = merged(row + start, gates, HIDDEN)
@@ -65,20 +64,20 @@ def hc_pre_norm(
         scale = tl.rsqrt(tl.sum(squares, axis=0) / HIDDEN + epsilon)
         for start in range(0, HIDDEN, 512):
             factors = tl.load(norm + start + channels).to(tl.float32) * scale
-            place = output + token * HIDDEN + start + channels
-            tl.store(place, merged(row + start, gates, HIDDEN) * factors)
+            address = output + token * HIDDEN + start + channels
+            tl.store(address, merged(row + start, gates, HIDDEN) * factors)
 
 
 def run(
-    streams: Any,
-    weights: Any,
-    scales: Any,
-    base: Any,
-    norm: Any,
+    streams: Tensor,
+    weights: Tensor,
+    scales: Tensor,
+    base: Tensor,
+    norm: Tensor,
     rounds: int,
     epsilon: float,
     floor: float,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Tensor, Tensor, Tensor]:
     tokens, count, hidden = streams.shape
     outputs = (
         streams.new_empty(tokens, hidden),

@@ -1,10 +1,14 @@
-"""Gives the SwiGLU limit to whichever ops upstream chooses for the experts."""
+"""Applies V4's SwiGLU limit: the gate is at most `limit`, and the other half is within ±`limit`.
+
+`ClampedActivation` is for the shared expert, and `LimitedExperts` is for the routed experts.
+"""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dsv4_patch.overlay.settings import SKIP
@@ -12,7 +16,7 @@ from dsv4_patch.overlay.settings import SKIP
 _FUSED_INT8 = "_C_ascend::grouped_matmul_swiglu_quant_weight_nz"
 _FUSED_MC2 = "_C_ascend::dispatch_ffn_combine"
 _DEQUANT_SWIGLU = "_C_ascend::npu_dequant_swiglu_quant"
-# The ops whose kernels clamp, by the name of their argument for the limit.
+# The ops that can clamp, each with the name of its argument for the limit.
 _LIMIT_ARGUMENTS = {
     _FUSED_INT8: "swiglu_limit",
     f"{_FUSED_INT8}_tensor_list": "swiglu_limit",
@@ -22,17 +26,21 @@ _LIMIT_ARGUMENTS = {
     _DEQUANT_SWIGLU: "clamp_limit",
 }
 _CLAMPING_MODE = {"swiglu_mode": 1, "glu_alpha": 1.0, "glu_bias": 0.0}
+# torch_npu names the types that torch lacks by integers.
+_NpuDtype: TypeAlias = torch.dtype | int
 
 
-def clamped(gate_and_up: Any, limit: float) -> Any:
-    """The gate has only an upper bound. One op does both halves, as launches are what costs."""
+def clamped(gate_and_up: Tensor, limit: float) -> Tensor:
+    """Clamps both halves in one kernel launch. The gate has only an upper bound."""
     bounds = _bounds(limit, gate_and_up.shape[-1] // 2, gate_and_up.dtype, gate_and_up.device)
     return torch.clamp(gate_and_up, *bounds)
 
 
 @cache
-def _bounds(limit: float, half: int, dtype: Any, device: Any) -> tuple[Any, Any]:
-    """Filled on the device: a copy from the host could not be captured in a graph."""
+def _bounds(
+    limit: float, half: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    # They are filled on the device, because a graph cannot capture a copy from the host.
     upper = torch.full((2 * half,), limit, dtype=dtype, device=device)
     lower = -upper
     lower[:half] = torch.finfo(dtype).min
@@ -40,32 +48,38 @@ def _bounds(limit: float, half: int, dtype: Any, device: Any) -> tuple[Any, Any]
 
 
 class ClampedActivation(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, activation: Any, limit: float) -> None:
+    """Clamps the input of a SwiGLU activation."""
+
+    def __init__(self, activation: torch.nn.Module, limit: float) -> None:
         super().__init__()
         self.activation = activation
-        self.limit = limit
+        self.swiglu_limit = limit
 
-    def forward(self, gate_and_up: Any) -> Any:
-        return self.activation(clamped(gate_and_up, self.limit))
+    def forward(self, gate_and_up: Tensor) -> Tensor:
+        return self.activation(clamped(gate_and_up, self.swiglu_limit))
 
 
 class LimitedExperts(TorchFunctionMode):  # type: ignore[misc]
     """Applies the limit in one call of a layer's routed experts, and records that it did.
 
-    Upstream has many paths. Changing the op calls leaves that choice to it.
+    vllm-ascend has many code paths for the experts. This mode watches the ops that the chosen path
+    calls. It passes the limit to an op that takes one, or else clamps the first matmul's result.
     """
 
-    def __init__(self, limit: float, patch_name: str, clamps_product: bool = True) -> None:
-        """`clamps_product` is off where the op after the first product takes the limit."""
+    def __init__(
+        self, limit: float, patch_name: str, is_a5: bool, clamps_matmul: bool = True
+    ) -> None:
+        """Pass `clamps_matmul=False` if the op after the first matmul takes the limit."""
         super().__init__()
         self.limit = limit
         self.is_applied = False
         self._patch_name = patch_name
-        self._clamps_product = clamps_product
+        self._is_a5 = is_a5
+        self._clamps_matmul = clamps_matmul
         self._last_op = "code that the patch does not know"
 
     def __torch_function__(
-        self, op: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, op: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(op, "_qualified_op_name", None), kwargs or {}
         if name is None or self.is_applied:
@@ -77,23 +91,24 @@ class LimitedExperts(TorchFunctionMode):  # type: ignore[misc]
         if name == "npu::npu_grouped_matmul_swiglu_quant_v2":
             self.is_applied = True
             return _unfused_on_a5(self.limit, *args, **kwargs)
-        if name in _LIMIT_ARGUMENTS and _clamps(name, kwargs):
+        if name in _LIMIT_ARGUMENTS and self._reads_the_limit(name, kwargs):
             self.is_applied = True
             mode = _CLAMPING_MODE if name == _DEQUANT_SWIGLU else {}
             return op(*args, **kwargs | mode | {_LIMIT_ARGUMENTS[name]: self.limit})
         if "swiglu" in name:
-            # The activation has come first, so a later product is not the one to clamp.
+            # This is the activation, and nothing has clamped. A later matmul would be too late.
             self.check()
         result = op(*args, **kwargs)
-        # Where nothing is fused, the first grouped product is the one that feeds the activation.
-        if name == "npu::npu_grouped_matmul" and self._clamps_product:
-            self._clamps_product = False
+        # On an unfused path, the first grouped matmul feeds the activation.
+        if name == "npu::npu_grouped_matmul" and self._clamps_matmul:
+            self._clamps_matmul = False
             if result[0].is_floating_point():
                 self.is_applied = True
                 return [clamped(result[0], self.limit)]
         return result
 
     def check(self) -> None:
+        """Raises if the limit has not been applied."""
         if not self.is_applied:
             raise RuntimeError(
                 f"dsv4-patch: the routed experts ran in {self._last_op}, which applies no SwiGLU "
@@ -101,34 +116,29 @@ class LimitedExperts(TorchFunctionMode):  # type: ignore[misc]
                 f"run without the limit, add {self._patch_name} to {SKIP}"
             )
 
-
-def _clamps(name: str, arguments: dict[str, Any]) -> bool:
-    """Whether the kernel behind this call reads the op's argument for the limit."""
-    if name == _FUSED_MC2:
-        # The binding leaves the limit out for bf16 weights.
-        return not arguments["weight1"][0].is_floating_point()
-    if name == _DEQUANT_SWIGLU:
-        from vllm_ascend.utils import get_ascend_device_type
-
-        return bool(get_ascend_device_type().name != "A5")
-    return True
+    def _reads_the_limit(self, name: str, arguments: dict[str, Any]) -> bool:
+        """Whether the kernel behind this call reads the op's argument for the limit."""
+        if name == _FUSED_MC2:
+            # The op's binding does not pass the limit on for bf16 weights.
+            return not arguments["weight1"][0].is_floating_point()
+        return not (name == _DEQUANT_SWIGLU and self._is_a5)
 
 
 def _unfused_on_a5(
     limit: float,
     *,
-    x: Any,
-    weight: list[Any],
-    x_scale: Any,
-    weight_scale: list[Any],
-    group_list: Any,
-    quant_dtype: Any,
-    x_dtype: Any = None,
-    weight_dtype: Any = None,
-    x_scale_dtype: Any = None,
-    weight_scale_dtype: Any = None,
+    x: Tensor,
+    weight: list[Tensor],
+    x_scale: Tensor,
+    weight_scale: list[Tensor],
+    group_list: Tensor,
+    quant_dtype: _NpuDtype,
+    x_dtype: _NpuDtype | None = None,
+    weight_dtype: _NpuDtype | None = None,
+    x_scale_dtype: _NpuDtype | None = None,
+    weight_scale_dtype: _NpuDtype | None = None,
     **_modes: Any,
-) -> tuple[Any, Any]:
+) -> tuple[Tensor, Tensor]:
     """Does the work of CANN's fused op for FP8 and MX formats, which takes no limit.
 
     These are the ops that vllm-ascend runs for such weights when it cannot fuse the activation.
@@ -141,7 +151,7 @@ def _unfused_on_a5(
         scale=weight_scale,
         per_token_scale=[x_scale],
         group_list=group_list,
-        # The fused op is given each group's end.
+        # The fused op's `group_list` has each group's end, and not its size.
         group_list_type=0,
         group_type=0,
         split_item=2,
@@ -154,5 +164,5 @@ def _unfused_on_a5(
     activations = torch_npu.npu_swiglu(clamped(gate_and_up, limit))
     is_mx = x_scale_dtype is not None
     quantise = torch_npu.npu_dynamic_mx_quant if is_mx else torch_npu.npu_dynamic_quant
-    codes, scales = quantise(activations, dst_type=quant_dtype)
-    return codes, scales
+    values, scales = quantise(activations, dst_type=quant_dtype)
+    return values, scales

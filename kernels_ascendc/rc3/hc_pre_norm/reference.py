@@ -1,6 +1,5 @@
-from typing import Any
-
 import torch
+from torch import Tensor
 
 from dsv4_patch.kernels.plain import normalised
 from dsv4_patch.kernels.setting import EPSILON, STREAMS, Examples
@@ -9,15 +8,15 @@ _PARTS = (STREAMS, STREAMS, STREAMS**2)
 
 
 def run(
-    streams: Any,
-    weights: Any,
-    scales: Any,
-    base: Any,
-    norm: Any,
+    streams: Tensor,
+    weights: Tensor,
+    scales: Tensor,
+    base: Tensor,
+    norm: Tensor,
     rounds: int,
     epsilon: float,
     floor: float,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Tensor, Tensor, Tensor]:
     mixes = (normalised(streams.flatten(1), epsilon) @ weights.T).split(_PARTS, dim=1)
     gates, post, mixing = map(torch.addcmul, base.split(_PARTS), mixes, scales)
     mixing = mixing.unflatten(1, (STREAMS, STREAMS)).softmax(dim=2) + floor
@@ -28,7 +27,7 @@ def run(
     return output.to(streams.dtype), 2 * post.sigmoid(), mixing
 
 
-def example(make: Examples) -> tuple[Any, ...]:
+def example(make: Examples) -> tuple[object, ...]:
     hidden, mixes = make.setting.hidden, sum(_PARTS)
     return (
         make.normal(make.tokens, STREAMS, hidden, scale=3),
@@ -36,5 +35,7 @@ def example(make: Examples) -> tuple[Any, ...]:
         make.normal(len(_PARTS), mean=1, scale=0.2, dtype=torch.float32),
         make.normal(mixes, dtype=torch.float32),
         make.normal(hidden, mean=1, scale=0.2),
-        *(20, EPSILON, 1e-6),
+        20,
+        EPSILON,
+        1e-6,
     )

@@ -1,4 +1,4 @@
-"""Times a call on the device, as a server would make it."""
+"""Measures the time of a call on the device."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ _CALLS, _ROUNDS = 10, 3
 
 
 def microseconds(call: Callable[[], object], in_a_graph: bool) -> float:
-    """Outside a graph, the host's share of a launch counts too."""
+    """Returns the time per call. Outside a graph, it includes the host's time to launch kernels."""
 
     def calls() -> None:
         for _ in range(_CALLS):
