@@ -11,6 +11,7 @@ from vllm.config import set_current_vllm_config
 
 from dsv4_patch.cache.copies import BlockCopy, attach_copies, copies_for
 from dsv4_patch.cache.rc3.state_ring import RING_BLOCKS
+from dsv4_twin.lazy_memory import fill_with_nan
 from dsv4_twin.poison import poison_new_memory
 from dsv4_twin.tensors import stored_in
 
@@ -103,7 +104,7 @@ class Meddling:
             caches = (getattr(layer, name, ()) for name in ("kv_cache", "kv_state"))
             for tensor in torch.utils._pytree.tree_leaves(list(caches)):
                 if tensor.is_floating_point():
-                    tensor.fill_(torch.nan)
+                    fill_with_nan(tensor)
 
     def poison_what_is_handed_out(self):
         """From now on, fills each block or ring with NaN when a request is given it."""
