@@ -1,36 +1,26 @@
-"""What the operator asked for, before vllm has tried to make anything of it."""
+"""Opens the checkpoint that vllm was given, whether that is a folder or a name on a hub."""
 
+from functools import partial
 from typing import Any
 
-from dsv4_patch.checkpoint import DSPARK_MODEL, own_drafter
-from dsv4_patch.overlay.declaration import Seam
-from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.checkpoint.reader import Checkpoint, Download
 
 
-def config_on_disk(arguments: Any) -> dict[str, Any]:
-    """`arguments` are EngineArgs."""
-    overrides = arguments.hf_overrides if isinstance(arguments.hf_overrides, dict) else {}
-    return config_in(arguments.hf_config_path or arguments.model, arguments.revision) | overrides
+def hub_download(revision: str | None) -> Download:
+    return partial(_download, revision=revision)
 
 
-def config_in(model: Any, revision: str | None) -> dict[str, Any]:
-    from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
+def config_in(model: object, revision: str | None) -> dict[str, Any]:
+    """The model's config.json, or an empty dict if it cannot be read."""
+    return Checkpoint(str(model), hub_download(revision)).config
+
+
+def _download(model: str, name: str, revision: str | None) -> bytes | None:
+    from vllm.transformers_utils.repo_utils import get_hf_file_bytes
 
     try:
-        return dict(get_hf_file_to_dict("config.json", model, revision))
+        content: bytes | None = get_hf_file_bytes(name, model, revision)
+    # Hub clients raise many kinds of error. If vllm needs the file too, it will report the cause.
     except Exception:
-        # vllm is about to read the same file, and will say what is wrong with it.
-        return {}
-
-
-def chosen_drafter(arguments: Any) -> str | None:
-    speculation = arguments.speculative_config or {}
-    method, model = (
-        speculation.get(key) or getattr(arguments, f"spec_{key}", None)
-        for key in ("method", "model")
-    )
-    return own_drafter(method, model, arguments.model, has_dspark())
-
-
-def has_dspark() -> bool:
-    return current_overlay().upstream.find(Seam.parse(DSPARK_MODEL)) is not None
+        return None
+    return content

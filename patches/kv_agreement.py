@@ -1,37 +1,35 @@
-"""Keeps an engine from using KV that was computed with other maths than its own.
+"""Keeps an engine from using KV that an engine with other patches has computed.
 
-A pool's keys get the engine's tag, through each request's cache salt. A prefill node's handoff gets
-it too, and a decode node with another tag, or none, computes the prompt itself. All of it is done
-at the engine core's edges, so it does not depend on the connector.
+An engine's tag names its patches that change KV values. The tag goes into each request's cache
+salt, and so into a KV pool's keys. It also goes into a prefill node's handoff, and a decode node
+with another tag, or none, computes the prompt itself. All of this happens where requests enter and
+leave the engine core, so it does not depend on the connector.
 """
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
-from dsv4_patch.cache.kv_exchange import PATCH_NAME, obstacles, tag_of, unseal
+from dsv4_patch.cache.kv_exchange import tag_of, unseal
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.overlay.start_up import Refusal
+from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.scheduler import EngineCore
+from dsv4_patch.patches._adapters.serving import HttpRequest
 from dsv4_patch.patches._kv_guard import declare_kv_guard
-from dsv4_patch.patches._seams import (
-    CREATE_ENGINE_CONFIG,
-    ENGINE_CORE,
-    SCHEDULER,
-    after_the_engine_starts,
-)
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
+from dsv4_patch.patches._seams import ENGINE_CORE, SCHEDULER, after_the_engine_starts
+from dsv4_patch.patches._servers import has_kv_connector
 from dsv4_patch.patches.frontend._body_reader import json_body
-from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION
+from dsv4_patch.patches.frontend._hooks import before_validation
 
 
-def _exchanges_kv(config: Any) -> bool:
-    has_connector = getattr(config.kv_transfer_config, "kv_connector", None)
-    patches = current_overlay().patches if has_connector else ()
+def _exchanges_kv(config: VllmConfig) -> bool:
+    patches = current_overlay().patches if has_kv_connector(config) else ()
     return any(each.changes_kv and each.affects(config) for each in patches)
 
 
 patch = Patch(
-    PATCH_NAME,
+    "kv-agreement",
     symptom="engines whose patches differ use each other's KV, and nothing says so.",
     releases={"vllm": ">=0.13.0"},
     upstream="none; it is part of the overlay",
@@ -53,41 +51,28 @@ patch.uses(
     "request",
 )
 _attach_guard = declare_kv_guard(patch)
-
-
-@patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)
-def check_the_connectors(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    config = create(*args, **kwargs)
-    if _exchanges_kv(config) and tag_of(current_overlay(), config):
-        for cause, cure in obstacles(vars(config.kv_transfer_config)):
-            unchecked = current_overlay().settings.also_skipping([PATCH_NAME])
-            raise Refusal(f"{cause}: {cure}. If all engines have the same patches, set {unchecked}")
-    return config
+enforce_launch_rules(patch)
 
 
 @after_the_engine_starts(patch)
-def guard_the_engine(core: Any) -> None:
+def guard_the_engine(core: EngineCore) -> None:
     if _exchanges_kv(core.vllm_config):
         _attach_guard(core, tag_of(current_overlay(), core.vllm_config))
 
 
 @patch.wraps(_RC3_PULL, pinned=False, optional=True)
-def release_without_pulling(pull: Callable[..., None], thread: Any, task: dict[str, Any]) -> None:
-    """0.13.0rc3's connector for V4 takes a pull of no blocks for an error. Later ones skip it."""
+def release_without_pulling(
+    pull: Callable[..., None], thread: object, task: dict[str, Any]
+) -> None:
+    """0.13.0rc3's connector for V4 treats a pull of no blocks as an error. Later ones skip it."""
     if task["local_block_ids"]:
         pull(thread, task)
 
 
-@patch.replaces(BEFORE_VALIDATION, pinned=False)
-def unseal_on_arrival(check_media_type: Callable[..., Any]) -> Any:
-    """The API server also acts on a handoff: it has the blocks of a rejected request released."""
-
-    @wraps(check_media_type)
-    async def validate_json_request(raw_request: Any) -> None:
-        await check_media_type(raw_request)
-        if _exchanges_kv(raw_request.app.state.vllm_config):
-            body = await json_body(raw_request)
-            if isinstance(body, dict) and isinstance(body.get("kv_transfer_params"), dict):
-                unseal(body["kv_transfer_params"])
-
-    return validate_json_request
+@before_validation(patch)
+async def unseal_on_arrival(raw_request: HttpRequest) -> None:
+    """The API server also reads a handoff, in order to release the blocks of a rejected request."""
+    if _exchanges_kv(raw_request.app.state.vllm_config):
+        body = await json_body(raw_request)
+        if isinstance(body, dict) and isinstance(body.get("kv_transfer_params"), dict):
+            unseal(body["kv_transfer_params"])

@@ -1,147 +1,15 @@
-"""Tells V4 checkpoints apart. They share a tokenizer but not their effort texts."""
-
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from enum import Enum
-from pathlib import Path
-from typing import Any, NamedTuple
+"""The text that each revision of V4 puts in a prompt for a reasoning effort."""
 
 from dsv4_patch.chat.conversation import Effort
 from dsv4_patch.chat.protocol import EFFORT_ABSOLUTE, EFFORT_BEYOND
-from dsv4_patch.checkpoint import drafter_of, tensor_names
+from dsv4_patch.checkpoint.revision import REVISION_VARIABLE, Revision, detect_revision
 
-REVISION_VARIABLE = "VLLM_ASCEND_DSV4_REVISION"
-REVISION_CONFIG_KEY = "dsv4_reasoning_effort_profile"
-REFERENCE_ENCODER = "encoding/encoding_dsv4.py"
-MODEL_CARD = "README.md"
+__all__ = ["REVISION_VARIABLE", "Revision", "detect_revision", "effort_text"]
 
 
-class Revision(Enum):
-    PREVIEW = "preview"
-    JULY = "0731"
-    V41 = "v4.1"
-
-    def effort_text(self, effort: Effort) -> str:
-        if self is Revision.V41:
-            raise ValueError("DeepSeek-V4.1 has another prompt format, which is not encoded here")
-        if self is Revision.PREVIEW:
-            return EFFORT_ABSOLUTE if effort == "max" else ""
-        return {"low": "", "high": EFFORT_ABSOLUTE, "max": EFFORT_BEYOND}[effort]
-
-
-class Detection(NamedTuple):
-    revision: Revision
-    evidence: str
-
-
-class UnknownRevision(ValueError):
-    remedy = (
-        f"set {REVISION_VARIABLE}=0731 for V4-Flash-0731 or V4-Pro-0813, "
-        "or to preview for April's checkpoints and June's -DSpark ones"
-    )
-
-    def __init__(self, reason: str) -> None:
-        self.cause = f"the checkpoint's revision, which decides its prompts, is unknown: {reason}"
-        super().__init__(f"{self.cause}; {self.remedy}")
-
-
-# "official" is sglang's name for 0731.
-_SETTINGS = {"preview": Revision.PREVIEW, "0731": Revision.JULY, "official": Revision.JULY}
-# Only as DeepSeek writes them. A date or "dspark" elsewhere may be the operator's own note.
-_NAMES = {
-    Revision.JULY: re.compile(r"(?i)(v4|flash|pro)[-_. ]?(0731|0813)(?!\d)"),
-    Revision.PREVIEW: re.compile(r"(?i)v4[-_ ](flash|pro)[-_ ](dspark|preview)(?!.*(0731|0813))"),
-}
-# A card's other lines name the checkpoints that it is compared with.
-_CARD_TITLE = re.compile(r"(?m)^# +(.+)")
-_CARD_BASE_MODEL = re.compile(r"(?m)^base_model:[\s-]*(.+)")
-_DSPARK_STAGES = 3
-
-
-def local_file(folder: str, name: str) -> bytes | None:
-    with suppress(OSError):
-        return Path(folder, name).read_bytes()
-    return None
-
-
-def detect_revision(
-    config: Mapping[str, Any],
-    reference_encoder: bytes | None = None,
-    setting: str | None = None,
-    folders: Sequence[str] = (),
-    read: Callable[[str, str], bytes | None] = local_file,
-) -> Detection:
-    """Raises ValueError for a bad setting, and UnknownRevision where nothing tells.
-
-    `folders` are the checkpoint's paths or hub names, whose files `read` gives. Its
-    encoding_dsv4.py, unless that is given, is looked for there. It is searched and never run.
-    """
-
-    def file(name: str) -> bytes:
-        return next(filter(None, (read(folder, name) for folder in folders)), b"")
-
-    if found := _from_settings(config, setting):
-        return found
-    encoder = reference_encoder or file(REFERENCE_ENCODER) or file(Path(REFERENCE_ENCODER).name)
-    for name, revision in (
-        (b"REASONING_EFFORT_PROMPTS", Revision.JULY),
-        (b"REASONING_EFFORT_MAX", Revision.PREVIEW),
-    ):
-        if name in encoder:
-            return Detection(revision, f"from {REFERENCE_ENCODER}")
-    named = [*_from_card(file(MODEL_CARD).decode(errors="replace")), *_from_paths(folders)]
-    if other := next((each for each in named if each.revision is not named[0].revision), None):
-        raise UnknownRevision(
-            " but ".join(f"{each.revision.value} {each.evidence}" for each in (named[0], other))
-        )
-    if named:
-        return named[0]
-    if _has_dspark(config, folders):
-        raise UnknownRevision(
-            f"both revisions come with DSpark, it has no {REFERENCE_ENCODER}, "
-            f"and neither its {MODEL_CARD} nor its name tells"
-        )
-    return Detection(Revision.PREVIEW, "as it has no DSpark drafter, which all later ones have")
-
-
-def _from_settings(config: Mapping[str, Any], setting: str | None) -> Detection | None:
-    for source, value in (
-        (REVISION_VARIABLE, setting),
-        (REVISION_CONFIG_KEY, config.get(REVISION_CONFIG_KEY)),
-    ):
-        if value:
-            revision = _SETTINGS.get(str(value).strip().lower())
-            if revision is None:
-                raise ValueError(f"{source} is {value!r}, but must be preview or 0731")
-            return Detection(revision, f"set by {source}")
-    architectures = config.get("architectures") or ()
-    if config.get("model_type") == "deepseek_v41" or "DeepseekV41ForCausalLM" in architectures:
-        return Detection(Revision.V41, "from config.json")
-    return None
-
-
-def _from_card(card: str) -> Iterator[Detection]:
-    for line in filter(None, (_CARD_TITLE.search(card), _CARD_BASE_MODEL.search(card))):
-        yield from _from_name(line[1], f"from {MODEL_CARD}")
-
-
-def _from_paths(folders: Sequence[str]) -> Iterator[Detection]:
-    """The innermost part that tells, as a hub's cache has the name above a snapshot's folder."""
-    paths = [Path(folder) for folder in folders]
-    for path in (*paths, *(each.resolve() for each in paths if each.is_dir())):
-        told = (list(_from_name(part, f"from the name {part}")) for part in reversed(path.parts))
-        yield from next(filter(None, told), ())
-
-
-def _from_name(name: str, evidence: str) -> Iterator[Detection]:
-    return (Detection(each, evidence) for each, pattern in _NAMES.items() if pattern.search(name))
-
-
-def _has_dspark(config: Mapping[str, Any], folders: Sequence[str]) -> bool:
-    """A converter may have dropped its keys, and left its layers' ratios or its tensors."""
-    ratios, layers = config.get("compress_ratios"), config.get("num_hidden_layers")
-    has_ratios = isinstance(ratios, list) and len(ratios) - _DSPARK_STAGES == layers
-    if has_ratios or drafter_of(config, ()) == "dspark":
-        return True
-    return any(drafter_of({}, tensor_names(Path(each))) == "dspark" for each in set(folders))
+def effort_text(revision: Revision, effort: Effort) -> str:
+    if revision is Revision.V41:
+        raise ValueError("DeepSeek-V4.1 has another prompt format, which is not encoded here")
+    if revision is Revision.PREVIEW:
+        return EFFORT_ABSOLUTE if effort == "max" else ""
+    return {"low": "", "high": EFFORT_ABSOLUTE, "max": EFFORT_BEYOND}[effort]

@@ -1,7 +1,9 @@
-"""The parts of vllm's config objects that the patches read, and that every release has."""
+"""The parts of vllm's config objects that the patches read, and where releases keep them."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
+
+from dsv4_patch.checkpoint.number_format import FLOAT, expert_formats
 
 
 class ModelConfig(Protocol):
@@ -81,4 +83,32 @@ class VllmConfig(Protocol):
     structured_outputs_config: StructuredOutputsConfig
     speculative_config: SpeculativeConfig | None
     kv_transfer_config: KVTransferConfig | None
+    quant_config: object | None
     additional_config: Mapping[str, Any]
+
+
+def expert_formats_of(config: VllmConfig) -> set[str]:
+    """ModelSlim's names for the formats of the routed experts that this server loads.
+
+    Only vllm-ascend's config class for ModelSlim checkpoints has a `quant_description`.
+    """
+    if config.quant_config is None:
+        return {FLOAT}
+    description = getattr(config.quant_config, "quant_description", {})
+    return expert_formats(description, with_drafter=config.speculative_config is not None)
+
+
+def returns_routed_experts(config: VllmConfig) -> bool:
+    """Whether --enable-return-routed-experts is on.
+
+    vllm 0.13.0 lacks the flag. It then went to the model config, and later to `aux_output_config`.
+    """
+    owner = getattr(config, "aux_output_config", config.model_config)
+    return bool(getattr(owner, "enable_return_routed_experts", False))
+
+
+def uses_v2_runner(config: VllmConfig) -> bool:
+    """Whether the V2 model runner is used. Before vllm 0.22, only a variable says so."""
+    from vllm import envs
+
+    return bool(getattr(config, "use_v2_model_runner", envs.VLLM_USE_V2_MODEL_RUNNER))

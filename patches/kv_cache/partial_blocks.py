@@ -1,10 +1,8 @@
-"""Upstream's hits end only where every group's blocks do, and a ratio-128 block spans 4,096 to
-16,384 tokens. Here a request is given a copy of the partly filled blocks.
-"""
+"""Lets a prefix hit end inside a block, by giving the request a copy of the partly filled blocks.
 
-from collections.abc import Iterator
-from importlib.util import find_spec
-from typing import Any
+Upstream's hits end only where the blocks of every KV cache group end, and a C128 block spans 4,096
+to 16,384 tokens.
+"""
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.releases import RC3_MARKER
@@ -41,25 +39,5 @@ patch.assumes(
     optional=True,
 )
 patch.uses(f"{_BALANCE}:_balance_scheduling_enabled", "vllm_config")
-
-
-def _unproved(config: Any) -> Iterator[str]:
-    """Some of these would drop the copies without a word."""
-    from vllm_ascend.patch.platform.patch_balance_schedule import _balance_scheduling_enabled
-    from vllm_ascend.utils import get_ascend_device_type
-
-    if scheduler := config.scheduler_config.scheduler_cls:
-        yield f"the scheduler {scheduler}"
-    if _balance_scheduling_enabled(config):
-        yield "balance scheduling"
-    if find_spec("vllm_ascend.worker.model_runner_v1") and config.use_v2_model_runner:
-        yield "this release's V2 model runner"
-    owner = getattr(config, "aux_output_config", config.model_config)
-    if owner.enable_return_routed_experts:
-        yield "--enable-return-routed-experts"
-    if get_ascend_device_type().name not in ("A2", "A3"):
-        yield "another card than an A2 or A3"
-
-
-declare_prefix_cache(patch, _unproved)
+declare_prefix_cache(patch)
 hook_paged_prefix_cache(patch, wants_prefix_hits)

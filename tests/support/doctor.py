@@ -1,4 +1,4 @@
-"""Asking the doctor about a stack's source, and checkpoints that are only headers."""
+"""Runs `doctor` on a stack's source, and writes checkpoints that have only headers."""
 
 import json
 import struct
@@ -9,7 +9,7 @@ from devkit.models import FLASH_SIZES
 from devkit.stacks import stack_sources
 from dsv4_patch.launch.shell.interpreter import Script
 from dsv4_patch.overlay.source import Upstream
-from dsv4_patch.tools.doctor.examination import Examination
+from dsv4_patch.tools.doctor.diagnosis import Doctor, Question
 
 EXPORTS = "export VLLM_ASCEND_APPLY_DSV4_PATCH=1\n"
 EXPERT, GATE = "layers.0.ffn.experts.0.w1.weight", "layers.0.ffn.gate.weight"
@@ -34,7 +34,7 @@ def write_shard(path, dtypes, shape=(4, 4)):
 def write_headers(
     folder, config=FLASH_SIZES, kind="W8A8_DYNAMIC", drafter=MTP, dtypes=None, **described
 ):
-    """`kind` is the experts' in ModelSlim's description, or None for a checkpoint without one."""
+    """`kind` is the experts' format in ModelSlim's description. With None, there is none."""
     target = {EXPERT: "I8" if kind else "BF16", GATE: "BF16"} | (dtypes or {})
     write_shard(folder / SHARDS[0], target)
     write_shard(folder / SHARDS[1], dict.fromkeys(drafter, "BF16"))
@@ -46,18 +46,15 @@ def write_headers(
 
 
 @cache
-def _examination(stack):
-    """Shared, as it keeps what it has read of the source."""
-    return Examination(None, upstream=Upstream(stack_sources(stack) if stack else {}))
+def doctor_for(stack):
+    """One doctor serves all tests of a stack, as it keeps what it has read of the source."""
+    return Doctor(Upstream(stack_sources(stack) if stack else {}))
 
 
 def findings(stack, script=None, model=None, area="launch", soc=None, card_gib=None):
-    examination = _examination(stack)
-    examination.script = Script.read(script, {}) if script else None
-    examination.areas, examination.model = [area], model
-    examination.soc, examination.card_gib = soc, card_gib
-    return [result.finding for result in examination.results()]
+    question = Question(Script.read(script, {}) if script else None, [area], model, soc, card_gib)
+    return [result.finding for result in doctor_for(stack).diagnose(question)]
 
 
 def said(found, level):
-    return "\n".join(f"{each.cause}; {each.cure}" for each in found if each.level == level)
+    return "\n".join(f"{each.cause}; {each.fix}" for each in found if each.level == level)

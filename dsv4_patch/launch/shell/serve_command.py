@@ -1,19 +1,18 @@
-"""One `vllm serve` command, read as vllm's parser would read it.
-
-A setting is named as `--flag`, `--flag.key.key` or `VARIABLE`.
-"""
+"""Reads one `vllm serve` command as vllm's own parser would."""
 
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise, permutations
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
+from dsv4_patch.launch.options import SIZE_WITH_SUFFIX, Options, Unresolved
+from dsv4_patch.launch.schema import inverse_of
 from dsv4_patch.launch.shell.interpreter import Command
-from dsv4_patch.launch.shell.unknown import UNKNOWN, Unresolved, origins, readable
+from dsv4_patch.launch.shell.unknown import UNKNOWN, origins, readable
 
 _SHORT = {
     "-tp": "--tensor-parallel-size",
@@ -31,26 +30,28 @@ _SHORT = {
     "-sc": "--speculative-config",
 }
 _FLAG = re.compile(r"--?[A-Za-z][^\s=]*(=.*)?", re.DOTALL)
-_SIZE = re.compile(r"(\d{1,12}(?:\.\d+)?)([kKmMgG])")
-_STRING_OR_TO_QUOTE = re.compile(rf'("(?:[^"\\]|\\.)*")|{UNKNOWN.pattern}|\b{_SIZE.pattern}\b')
+_STRING_OR_TO_QUOTE = re.compile(
+    rf'("(?:[^"\\]|\\.)*")|{UNKNOWN.pattern}|\b{SIZE_WITH_SUFFIX.pattern}\b'
+)
 
 
-class Launch:
+class Launch(Options):
+    """The options of a command in a script."""
+
     def __init__(self, command: Command, known_flags: Collection[str]) -> None:
-        """vllm takes any unambiguous start of one of `known_flags` for it."""
+        """`known_flags` are needed because vllm accepts any unambiguous prefix of a flag."""
         scope = command.scope
         self.line, self.folder = command.line, command.folder
         self.variables = scope.passed_on()
         self.unexported = {k for k, v in scope.assigned.items() if v and k not in scope.exported}
         inherited = {k: v for k, v in scope.inherited.items() if k not in scope.assigned}
         self.environment = inherited | self.variables
-        # What may hold settings that are not seen here.
-        self.gaps = list(scope.unread)
+        self.gaps: list[str] = list(scope.unread)
         self.flags: dict[str, list[str]] = {}
         self.positionals: list[str] = []
-        # Flags of which an earlier value is lost.
+        # Flags that were given twice with different values.
         self.repeated: set[str] = set()
-        self._known = known_flags
+        self._known_flags = known_flags
         self._documents: dict[str, Any] = {}
         self._read(command.arguments)
         if "--config" in self.flags:
@@ -60,33 +61,8 @@ class Launch:
     def model(self) -> str | None:
         return next(iter(self.flags.get("--model") or self.positionals), None)
 
-    def get(self, setting: str, default: Any = None) -> Any:
-        """A flag with no value is True, and False if its `--no-` form came last."""
-        flag, *keys = setting.split(".")
-        if not flag.startswith("-"):
-            value: Any = self.environment.get(setting)
-        elif keys:
-            value = self.document(flag)
-            for key in keys:
-                value = _resolved(value).get(key) if isinstance(_resolved(value), dict) else None
-        elif flag in self.flags:
-            value = next(iter(self.flags[flag]), True)
-        else:
-            value = None if self.flags.keys().isdisjoint(_opposites(flag)) else False
-        return default if value is None else _resolved(value)
-
-    def number(self, setting: str, default: int) -> int:
-        value = self.get(setting, default)
-        if size := _SIZE.fullmatch(str(value)):
-            base = 1024 if size[2].isupper() else 1000
-            return int(float(size[1]) * base ** ("kmg".index(size[2].lower()) + 1))
-        try:
-            return int(value)
-        except (TypeError, ValueError, OverflowError):
-            raise Unresolved(setting) from None
-
     def document(self, flag: str) -> Any:
-        """Raises if it is not JSON."""
+        """Raises Unresolved if the flag's value is not JSON."""
         if flag not in self._documents and self.flags.get(flag):
             try:
                 self._documents[flag] = _json(self.flags[flag][0])
@@ -95,7 +71,7 @@ class Launch:
         return self._documents.get(flag)
 
     def settings(self) -> Iterator[tuple[str, Any]]:
-        """All that the script itself gives, with each JSON document taken apart."""
+        """Every setting that the script itself gives. Each key of a JSON flag is one setting."""
         yield from self.variables.items()
         for flag, values in self.flags.items():
             document = None
@@ -105,6 +81,16 @@ class Launch:
                 yield from _leaves(flag, document)
             else:
                 yield flag, " ".join(values) if values else True
+
+    def _flag(self, flag: str) -> Any:
+        if flag in self.flags:
+            return next(iter(self.flags[flag]), True)
+        return None if self.flags.keys().isdisjoint(_opposites(flag)) else False
+
+    def _known(self, value: Any) -> Any:
+        if origins(value):
+            raise Unresolved(readable(value))
+        return value
 
     def _read(self, words: Sequence[str]) -> None:
         starts = [index for index, word in enumerate(words) if _FLAG.fullmatch(word)]
@@ -122,12 +108,12 @@ class Launch:
                 _put(dotted.setdefault(flag, {}), keys, values[0])
             else:
                 self._set(flag, values)
-        # vllm moves them to the end, where they replace a whole document.
+        # vllm moves dotted flags to the end, where they replace the flag's whole JSON value.
         for flag, document in dotted.items():
             self._set(flag, [json.dumps(document, ensure_ascii=False)])
 
     def limit_values(self, flag: str, most: int) -> None:
-        """What follows them is the model, or is stray."""
+        """Keeps a flag's first `most` values. The rest are the model, or stray arguments."""
         self.positionals += self._without_gaps(self.flags[flag][most:])
         del self.flags[flag][most:]
 
@@ -139,7 +125,7 @@ class Launch:
         if re.fullmatch(r"-O\d?", flag):
             return "--optimization-level" if flag == "-O" else flag
         flag = _SHORT.get(flag) or flag.replace("_", "-")
-        longer = [each for each in self._known if each.startswith(flag)]
+        longer = [each for each in self._known_flags if each.startswith(flag)]
         return longer[0] if len(longer) == 1 and flag.startswith("--") else flag
 
     def _set(self, flag: str, values: list[str]) -> None:
@@ -150,7 +136,7 @@ class Launch:
         self.flags[flag] = values
 
     def _read_yaml(self) -> None:
-        """The command line wins over it."""
+        """Adds the flags in the --config file, except those that the command line gives."""
         name = "".join(self.flags["--config"][:1])
         try:
             entries = dict(yaml.safe_load((self.folder / name).read_bytes()))
@@ -168,26 +154,13 @@ class Launch:
                     self.flags[flag] = [] if value is True else [str(value)]
 
 
-def inverse_of(flag: str) -> str | None:
-    for one, other in permutations(("--enable-", "--disable-")):
-        if flag.startswith(one):
-            return other + flag.removeprefix(one)
-    return None
-
-
-def _resolved(value: Any) -> Any:
-    if origins(value):
-        raise Unresolved(readable(value))
-    return value
-
-
 def _opposites(flag: str) -> list[str]:
     negated = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
     return [negated, *filter(None, [inverse_of(flag)])]
 
 
 def _json(text: str) -> Any:
-    """An unknown that stands for a whole value becomes a string, and so does a size such as 10k."""
+    """Parses JSON in which a whole value may be unknown, or a size such as 10k, as a string."""
     return json.loads(_STRING_OR_TO_QUOTE.sub(lambda found: found[1] or f'"{found[0]}"', text))
 
 

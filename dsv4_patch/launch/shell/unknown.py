@@ -1,21 +1,20 @@
-"""Text that only running the script would tell. It travels inside strings, and so inside JSON."""
+"""Marks text that is known only once the script runs. The mark can sit inside strings and JSON."""
 
 import re
+
+from dsv4_patch.launch.options import Unresolved as Unresolved
 
 _OPEN, _CLOSE = "\ue000", "\ue001"
 UNKNOWN = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}")
 
 
-class Unresolved(Exception):
-    """A value that was asked for is unknown, or is not of its type."""
-
-
 def unknown(origin: str) -> str:
-    """`origin` is for messages, and must survive word splitting and JSON."""
+    """A mark that names its `origin`, such as $TP, in characters that survive quoting and JSON."""
     return _OPEN + re.sub(r"[^\w$@*(){}./-]", "", origin)[:60] + _CLOSE
 
 
 def origins(value: object) -> list[str]:
+    """The origins of the unknown parts of a value."""
     return UNKNOWN.findall(value) if isinstance(value, str) else []
 
 

@@ -6,7 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsv4_patch.tools.doctor.finding import AREAS
+from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.tools.doctor import AREAS
 from dsv4_patch.tools.report import CouldNotRun, Report, printable
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [SCRIPT [ARGUMENT ...] | -- vllm serve ...]"
     parser.add_argument(
-        "launch", nargs="*", metavar="SCRIPT", help="it is parsed, and never run; or a command"
+        "launch", nargs="*", metavar="SCRIPT", help="a script, which is never run, or a command"
     )
     parser.add_argument("--model", type=Path, metavar="DIR", help="default: the launch's")
     parser.add_argument("--only", choices=AREAS, action="append", help="may be repeated")
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     # The other commands start sooner without these, and need none of their packages.
     from dsv4_patch.launch.shell.interpreter import ScriptError
-    from dsv4_patch.tools.doctor.examination import Examination
+    from dsv4_patch.tools.doctor.diagnosis import Doctor, Question
+    from dsv4_patch.tools.doctor.wording import counted
 
     if arguments.model and not os.path.isdir(arguments.model):
         raise CouldNotRun(f"--model {arguments.model} is not a folder")
@@ -35,21 +37,23 @@ def run(arguments: argparse.Namespace) -> Report:
         raise CouldNotRun("--card-memory must be a positive number of GiB")
     options = (arguments.only or AREAS, arguments.model, arguments.soc, arguments.card_memory)
     try:
-        results = Examination(_script(arguments.launch), *options).results()
+        question = Question(_script(arguments.launch), *options)
+        results = Doctor(Upstream.installed()).diagnose(question)
     except ScriptError as error:
         raise CouldNotRun(error) from None
     except SyntaxError as error:
         raise CouldNotRun(f"{error.filename} cannot be parsed: {error.msg}") from None
     findings, lines, heading = [], [], None
-    for area, (level, cause, cure, _), line in results:
-        findings.append({"area": area, "level": level, "cause": cause, "cure": cure, "line": line})
+    for area, (level, cause, fix, _), _, line in results:
+        findings.append({"area": area, "level": level, "cause": cause, "cure": fix, "line": line})
         if area != heading:
             lines.append(heading := area)
         where = f"line {line}: " if line and area == "launch" else ""
         lines.append(_entry(level.upper() if level == "error" else level, where + cause))
-        lines += [_entry("", f"cure: {cure}")] if cure else []
+        if fix:
+            lines.append(_entry("", f"fix: {fix}"))
     counts = Counter(result.finding.level for result in results)
-    totals = ", ".join(f"{counts[n]} {n}{'s' * (counts[n] != 1)}" for n in ("error", "warning"))
+    totals = ", ".join(counted(counts[level], level) for level in ("error", "warning"))
     return Report(
         {
             "findings": [each for each in findings if each["level"] != "note"],

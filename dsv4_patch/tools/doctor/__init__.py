@@ -1,1 +1,3 @@
-"""Judges an install, a checkpoint and a launch script, without starting anything."""
+"""`dsv4-patch doctor`: runs the launch rules, and checks of its own, without starting vllm."""
+
+AREAS = ("install", "checkpoint", "launch")

@@ -1,10 +1,14 @@
-"""0.13.0rc3 turns prefix caching off for V4, whose window and state it keeps outside the pools."""
+"""Gives V4 a prefix cache on 0.13.0rc3.
 
-from collections.abc import Callable, Iterator
-from typing import Any
+That release turns prefix caching off for V4, because it keeps the sliding window and the compressor
+state outside the block pools.
+"""
+
+from collections.abc import Callable
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.kv_cache._prefix_declaration import (
@@ -35,22 +39,14 @@ patch.assumes(
     f"{RUNNER}._compute_swa_meta",
     f"{RUNNER}._reshape_kv_cache_tensors",
 )
-
-
-def _unproved(config: Any) -> Iterator[str]:
-    """With either, a prefill attends to nothing that was computed before it."""
-    if not config.scheduler_config.enable_chunked_prefill:
-        yield "--no-enable-chunked-prefill"
-    if config.additional_config.get("enable_kv_tnd"):
-        yield "enable_kv_tnd"
-
-
-declare_prefix_cache(patch, _unproved)
+declare_prefix_cache(patch)
 hook_ring_prefix_cache(patch, wants_prefix_hits)
 
 
 @patch.wraps("vllm_ascend.platform:NPUPlatform.check_and_update_config", pinned=False)
-def keep_the_operators_choice(update: Callable[..., None], platform: Any, config: Any) -> None:
+def keep_the_operators_choice(
+    update: Callable[..., None], platform: type, config: VllmConfig
+) -> None:
     chosen = config.cache_config.enable_prefix_caching
     update(platform, config)
     if config.model_config is not None and runs_v4(config):

@@ -1,21 +1,21 @@
-"""The doctor against each release: its tutorials, its real parser, config and cache."""
+"""`doctor` on each release: its tutorials, common mistakes and the size of its KV cache."""
 
 import json
 import re
 import shlex
-from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
-from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES, TINY_V4, write_model
-from devkit.server import ServerExited, mtp
+from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES
+from devkit.server import ServerExited
 from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
-from dsv4_patch.overlay.source import Upstream
-from dsv4_patch.tools.doctor.memory import GIB, paged_cache, ring_cache
-from dsv4_patch.tools.doctor.vocabulary import Vocabulary
+from dsv4_patch.tools.doctor.memory import GIB
+from dsv4_patch.tools.doctor.rc3.memory import ring_cache
+from dsv4_patch.tools.doctor.rules.memory import paged_cache
 from support.doctor import DSPARK, findings, said, write_headers
+from support.launch_cases import extra
 from support.launching import PATCHED, execute
 from support.twin import SIZES
 
@@ -24,88 +24,7 @@ pytestmark = pytest.mark.releases(">=0.13.0rc3")
 BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
-def extra(**keys):
-    return f"--additional-config '{json.dumps(keys)}'"
-
-
-def role(name):
-    return f"""--kv-transfer-config '{{"kv_connector": "ExampleConnector", "kv_role": "{name}"}}'"""
-
-
-DRAFTS = shlex.join(mtp(3))
-THREADS = """--model-loader-extra-config '{{"enable_multithread_load": {}}}'""".format
-# The variables, and the flags. Some are fine on one release and fatal on another.
-LINES = (
-    ("", "--max_model_len 8k --tensor-parallel 2 -dp 1 --no-enable-prefix-caching"),
-    ("", "--tensor-paralel-size 2"),
-    ("", "--enforce-eager true"),
-    ("", "--max-num-seqs many"),
-    ("", "--enable-auto-tool-choice"),
-    ("", "--max-model-len 9000000"),
-    ("", "--additional-config '{\"a\": 1,}'"),
-    ("", "--compilation-config.cudagraph_mod FULL_DECODE_ONLY"),
-    ("", """--speculative-config '{"method": "mtp", "num_speculative_tokens": 1, "k": 1}'"""),
-    ("", extra(enable_cpu_bindings=True)),
-    ("", extra(enable_cpu_binding="false")),
-    ("", extra(ascend_compilation_config={"enable_npugraph": True})),
-    ("", THREADS('"true"')),
-    ("", f"{THREADS('true')} --safetensors-load-strategy eager"),
-    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=true", "-tp 2 --enable-expert-parallel"),
-    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "-tp 2 --enable-expert-parallel"),
-    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "--enable-expert-parallel"),
-    ("VLLM_ASCEND_ENABLE_FLASHCOMM1=1", "-tp 2"),
-    ("", f"-tp 2 --enable-expert-parallel {extra(enable_dsa_cp=True)}"),
-    ("", f"-tp 2 --enable-expert-parallel {extra(enable_dsa_cp=True, enable_flashcomm1=True)}"),
-    ("VLLM_ASCEND_BALANCE_SCHEDULING=1", role("kv_producer")),
-    ("", f"{extra(enable_balance_scheduling=True)} {role('kv_consumer')}"),
-    ("", extra(enable_reduce_sample=True)),
-    ("", f"{DRAFTS} {extra(rejection_sampler_config={'enable_entropy_verify': True})}"),
-    ("", extra(recompute_scheduler_enable=True)),
-    ("", f"{extra(recompute_scheduler_enable=True)} {role('kv_producer')}"),
-)
-
-
-@pytest.fixture(scope="package")
-def real(stack, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lines")
-    model = write_model(folder / "v4", FLASH_SIZES | TINY_V4 | {"o_groups": 2})
-    lines = [
-        (dict(each.split("=") for each in variables.split()), [str(model), *shlex.split(flags)])
-        for variables, flags in LINES
-    ]
-    for _, words in lines:
-        words += ("--quantization", "ascend")
-    (folder / "lines.json").write_text(json.dumps(lines))
-    script = Path(__file__).parent / "in_stack/launch_lines.py"
-    execute(stack.image, stack.image.python, script, folder, **PATCHED)
-    return folder
-
-
-def test_an_error_is_reported_exactly_when_the_real_config_is_refused(real, doctor):
-    verdicts = {}
-    for index, (variables, flags) in enumerate(LINES):
-        failure, _ = json.loads((real / f"{index}.json").read_bytes())
-        errors = said(doctor(variables, f"{flags} -q ascend", real / "v4"), "error")
-        if bool(errors) != bool(failure):
-            verdicts[variables, flags] = errors or failure
-    assert not verdicts
-
-
-def test_the_flags_and_keys_found_in_the_source_are_the_real_ones(stack, real):
-    source = Vocabulary(Upstream(stack_sources(stack.name)))
-    flags = json.loads((real / "flags.json").read_bytes())
-    assert flags.keys() <= source.flags.keys()
-    assert len(source.flags) - len(flags) < 10
-    for name, kind in flags.items():
-        assert source.flags[name].is_switch == (kind == "switch"), name
-        if source.flags[name].is_scalar:
-            assert kind == "one", name
-    _, keys_read = json.loads((real / "0.json").read_bytes())
-    assert keys_read
-    assert set(keys_read) <= source.keys
-
-
-# Its sdist has no V4 tutorial.
+# That release's sdist has no V4 tutorial.
 @pytest.mark.releases("!=0.20.2rc1")
 def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
     docs = stack_sources(stack.name)["vllm_ascend"].parent / "docs/source/tutorials"
@@ -125,14 +44,14 @@ def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
                 errors += {each.cause for each in found if each.level == "error"}
                 checked += 1
     assert checked >= 5
-    # These lines do fail, as the first test and the next one show.
+    # These lines do fail, as test_launch_rules.py and the next test show.
     true_errors = {"0.24.0rc1": 26, "0.25.1rc1": 15, "0.26.0rc1": 2}
     assert len(errors) == true_errors.get(stack.name, 0), errors
     assert all(re.search(r"enable_multithread_load|tokens \+ 1 \(6\)", each) for each in errors)
 
 
 @pytest.mark.releases("==0.26.0rc1")
-def test_drafts_that_do_not_fit_sequence_parallelism_do_fail(twin, doctor):
+def test_speculative_tokens_that_do_not_fit_sequence_parallelism_do_fail(twin, doctor):
     drafts = json.dumps({"method": "mtp", "num_speculative_tokens": 2, "enforce_eager": True})
     graphs = graph_mode("fuse_muls_add", "enable_npugraph_ex")
     flags = (*SIZES, "--max-model-len", "999", "-tp", "2", "--enable-expert-parallel", *graphs)
@@ -143,7 +62,7 @@ def test_drafts_that_do_not_fit_sequence_parallelism_do_fail(twin, doctor):
         pass
 
 
-def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
+def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor):
     stale_since = {
         **dict.fromkeys(("ASCEND_A3_ENABLE", "USE_MULTI_GROUPS_KV_CACHE", "VLLM_USE_V1"), 0),
         **dict.fromkeys(("USE_MULTI_BLOCK_POOL", "VLLM_ASCEND_ENABLE_FLASHCOMM"), 20),
@@ -185,21 +104,26 @@ def test_stale_and_misspelt_names_are_warnings_with_the_cure(stack, doctor):
         ("", "--prefix-cache-retention-interval 128", "error", "multiple", range(30, 99)),
         ("VLLM_ASCEND_ENABLE_FUSED_MC2=2", "", "warning", "runs plain MC2", range(24)),
         (
-            *("VLLM_ASCEND_ENABLE_FUSED_MC2=2 VLLM_ASCEND_DSV4_SKIP=model", ""),
+            "VLLM_ASCEND_ENABLE_FUSED_MC2=2 VLLM_ASCEND_DSV4_SKIP=model",
+            "",
             *("error", "no SwiGLU limit", range(24)),
         ),
         ("", "--max-num-batched-tokens 64", "error", "at least 128", [13]),
         (
-            *("", extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True)),
+            "",
+            extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True),
             *("warning", "switches multistream_overlap_shared_expert off", range(23, 99)),
         ),
         (
-            *("VLLM_ASCEND_DSV4_ENABLE=prefix-cache", "-pp 2", "error", "pipeline parallelism"),
+            "VLLM_ASCEND_DSV4_ENABLE=prefix-cache",
+            "-pp 2",
+            "error",
+            "pipeline parallelism",
             [13, 23, 26, 30, 35],
         ),
     ],
 )
-def test_a_mistake_is_caught_on_the_releases_that_mind(
+def test_a_mistake_is_caught_on_the_releases_that_check_it(
     stack, doctor, variables, flags, level, text, minors
 ):
     minor = int(stack.name.split(".")[1])
@@ -234,7 +158,7 @@ def test_the_estimate_of_the_cache_is_the_real_engines(stack, soak):
     assert not report.faults
     if stack.is_rc3:
         real = min(report.pool_blocks[0] // 128, report.pool_blocks[1] // 4)
-        assert 12 * GIB // ring_cache(FLASH_CACHES, 65536, 4).a_request == real
+        assert 12 * GIB // ring_cache(FLASH_CACHES, 65536, 4).per_request == real
         return
     in_flight = 8192 * (2 if stack.name == "0.23.0" or stack.since(26) else 1)
     logged = re.findall(r"concurrency for 65,536 tokens per request: ([\d.]+)x", soak.log)[-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from dsv4_patch.cache.kv_exchange import foreign_tag, obstacles, salted, seal, unseal
+from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
 
 HANDOFF = {"do_remote_prefill": True, "remote_block_ids": [[1]]}
 TAGS = ("", "window-rope", "routed-expert-limit,window-rope")
@@ -29,35 +29,3 @@ def test_what_loads_nothing_is_left_alone(params):
 def test_no_two_tags_or_salts_give_one_salt():
     salts = (None, "a", ",window-rope", ";a")
     assert len({salted(salt, tag) for salt in salts for tag in TAGS}) == len(salts) * len(TAGS)
-
-
-def connector(name, **extra):
-    return {"kv_connector": name, "kv_connector_extra_config": extra}
-
-
-@pytest.mark.parametrize(
-    ("config", "is_refused"),
-    [
-        (connector("MooncakeConnectorV2"), False),
-        (connector("MooncakeConnectorV2", use_layerwise=True), True),
-        (connector("AscendStoreConnector", use_layerwise=True), False),
-        (connector("MultiConnector", connectors=[connector("MooncakeHybridConnector")]), False),
-        (connector("MultiConnector", connectors=[7, connector("MooncakePushConnector")]), True),
-        (connector("MooncakeConnector"), True),
-        (connector("MooncakeConnector") | {"kv_connector_module_path": "vllm_ascend.x"}, False),
-        ({"kv_connector": None, "kv_connector_extra_config": "x"}, False),
-    ],
-)
-def test_connectors_that_can_carry_no_tag(config, is_refused):
-    assert bool(list(obstacles(config))) == is_refused
-
-
-def test_ucm_is_refused_until_it_hashes_the_salt(tmp_path, monkeypatch):
-    (folder := tmp_path / "ucm/integration/vllm").mkdir(parents=True)
-    (tmp_path / "ucm/__init__.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    assert [cure for _, cure in obstacles(connector("UCMConnector"))] == [
-        "install UCM 0.8.0 or later"
-    ]
-    (folder / "request_hasher.py").touch()
-    assert not list(obstacles(connector("UCMConnector")))

@@ -6,16 +6,12 @@ import shutil
 import pytest
 
 from devkit.models import FLASH_SIZES, PRO_SIZES
-from dsv4_patch.launch.shell.interpreter import Script
-from dsv4_patch.launch.shell.serve_command import Launch
-from dsv4_patch.overlay.discovery import discover
+from dsv4_patch.checkpoint import Checkpoint
+from dsv4_patch.checkpoint.number_format import UNQUANTISED
 from dsv4_patch.overlay.source import Upstream
 from dsv4_patch.tools.cli import main
-from dsv4_patch.tools.doctor.folder import Folder, Format
-from dsv4_patch.tools.doctor.memory import Sharing, weight_bytes
-from dsv4_patch.tools.doctor.server import Server
-from dsv4_patch.tools.doctor.soc import find_soc
-from dsv4_patch.tools.doctor.stand_in import vllm_config_of
+from dsv4_patch.tools.doctor.card import find_card
+from dsv4_patch.tools.doctor.memory import Sharding, weight_bytes
 from support.doctor import DSPARK, EXPERT, GATE, SHARDS, write_headers, write_shard
 
 FP8 = FLASH_SIZES | {"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}}
@@ -113,40 +109,34 @@ def test_a_bad_config_is_named(doctor, tmp_path, text):
     assert "config.json is" in doctor(tmp_path, 1)
 
 
+def test_a_mistyped_value_in_the_config_is_named(doctor, tmp_path):
+    report = doctor(write_headers(tmp_path, FLASH_SIZES | {"hidden_size": "4096"}), 0)
+    assert "hidden_size in config.json is not a whole number" in report
+
+
 def test_a_path_that_is_no_folder_cannot_be_run(doctor, tmp_path):
     assert doctor(tmp_path / "absent", 2) == ""
 
 
 def test_weights_come_to_the_published_numbers_of_parameters():
     for config, published in ((FLASH_SIZES, 284e9), (PRO_SIZES, 1.6e12)):
-        parameters = weight_bytes(config, Format("bf16"), Sharing()) / 2
+        parameters = weight_bytes(config, UNQUANTISED, Sharding()) / 2
         assert parameters == pytest.approx(published, rel=0.02)
 
 
 def test_the_card_is_found_on_the_bus_before_the_image_is_asked(tmp_path, monkeypatch):
     monkeypatch.setenv("SOC_VERSION", "ascend910b1")
-    assert find_soc(None, Upstream({}), tmp_path).family == "A2"
+    assert find_card(None, Upstream({}), tmp_path).family == "A2"
     (tmp_path / "0000:c1:00.0").mkdir()
     for name, value in (("vendor", "0x19e5\n"), ("device", "0xd803\n")):
         (tmp_path / "0000:c1:00.0" / name).write_text(value)
-    assert find_soc(None, Upstream({}), tmp_path).family == "A3"
-
-
-def test_every_patch_can_tell_from_a_launch_whether_it_is_needed():
-    def affected(*flags):
-        (command,) = Script.of_command(["vllm", "serve", "m", *flags], {}).commands
-        config = vllm_config_of(Server(Launch(command, ()), None, None, None, None))
-        return {patch.name for patch in discover() if patch.affects(config)}
-
-    assert "window-rope" in affected()
-    assert not any("longcat" in name for name in affected())
-    assert affected("-pp", "2", "-dp", "$N") - affected() == {"pipeline-fence", "dummy-steps"}
+    assert find_card(None, Upstream({}), tmp_path).family == "A3"
 
 
 def test_published_configs(outside_data, tmp_path):
     for path in (outside_data / "configs").glob("*.config.json"):
         shutil.copyfile(path, tmp_path / "config.json")
-        stored = Folder(tmp_path).format
-        assert stored.is_low_precision_float
+        stored = Checkpoint(tmp_path).number_format
+        assert stored.is_fp8_or_fp4
         assert ("NVFP4" in stored.name) == ("NVFP4" in path.name)
         assert ("nothing here says" in stored.name) == ("expert_dtype" not in path.read_text())

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from dsv4_patch.launch.options import Unresolved
 from dsv4_patch.launch.shell.interpreter import LARGEST_SCRIPT, Script, ScriptError
 from dsv4_patch.launch.shell.serve_command import Launch
-from dsv4_patch.launch.shell.unknown import Unresolved, readable
+from dsv4_patch.launch.shell.unknown import readable
 
 TP = "--tensor-parallel-size"
 

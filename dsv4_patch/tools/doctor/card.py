@@ -1,4 +1,4 @@
-"""Which family of card this is, without asking its driver."""
+"""Finds out which family of card this machine has, without asking the driver."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dsv4_patch.overlay.source import Upstream
 
-# By family, how its SOC_VERSION and its folder of custom kernels begin.
+# How SOC_VERSION, and the name of the folder of custom kernels, begin for each family.
 FAMILIES = {
     "A2": ("ascend910b",),
     "A3": ("ascend910_93",),
@@ -18,11 +18,11 @@ _HUAWEI = "0x19e5"
 _PCI_DEVICES = {"0xd802": "A2", "0xd803": "A3", "0xd500": "310P"}
 
 
-class Soc(NamedTuple):
+class Card(NamedTuple):
     family: str
     evidence: str
-    # As against what the image was made for.
-    is_the_cards: bool = False
+    # False if the evidence only says which card the image was made for.
+    is_certain: bool = False
 
 
 def family_of(name: str) -> str | None:
@@ -34,16 +34,16 @@ def built_for(upstream: Upstream) -> str | None:
     return found[1] if found else None
 
 
-def find_soc(
+def find_card(
     given: str | None, upstream: Upstream, bus: Path = Path("/sys/bus/pci/devices")
-) -> Soc | None:
+) -> Card | None:
     if given:
-        return Soc(given, "--soc", is_the_cards=True)
+        return Card(given, "--soc", is_certain=True)
     for vendor in sorted(bus.glob("*/vendor")):
         device = vendor.with_name("device").read_text().strip()
         if vendor.read_text().strip() == _HUAWEI and device in _PCI_DEVICES:
-            return Soc(_PCI_DEVICES[device], "this machine's PCI bus", is_the_cards=True)
+            return Card(_PCI_DEVICES[device], "this machine's PCI bus", is_certain=True)
     if family := family_of(os.environ.get("SOC_VERSION", "")):
-        return Soc(family, "SOC_VERSION")
+        return Card(family, "SOC_VERSION")
     family = built_for(upstream)
-    return Soc(family, "vllm-ascend's build, as no card was found") if family else None
+    return Card(family, "vllm-ascend's build, as no card was found") if family else None

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dsv4_patch.chat import Revision, detect_revision
-from dsv4_patch.chat.revision import UnknownRevision
+from dsv4_patch.checkpoint.revision import UnknownRevision
 from support import doctor
 
 DSPARK = {"dspark_block_size": 5}

@@ -1,20 +1,19 @@
-"""vllm's flags and both projects' config classes, from their syntax trees."""
+"""Reads vllm's flags, and the config classes of vllm and vllm-ascend, from their syntax trees."""
 
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from itertools import permutations
 from typing import NamedTuple
 
-from dsv4_patch.launch.shell.serve_command import inverse_of
-
-# By class, each field's annotation.
+# The annotation of each field, by class and field name.
 Classes = dict[str, dict[str, str]]
-# A switch with no --no- form.
+# Our annotation for a switch that has no --no- form.
 _ONLY_ON = "bool[store]"
 
 
 class Flag(NamedTuple):
-    # Of the field behind it. Empty where the source does not say.
+    # The type annotation of the field that the flag sets. Empty if the source does not say.
     annotation: str
 
     @property
@@ -27,7 +26,7 @@ class Flag(NamedTuple):
 
 
 def types_in(annotation: str) -> set[str]:
-    """The outermost ones, but for None."""
+    """The outermost types in an annotation, except None."""
     bare = re.sub(r"(?:SkipValidation|Optional)\[(.*)\]", r"\1", annotation.replace("'", ""))
     return {each.strip() for each in re.sub(r"\[.*\]", "", bare).split("|")} - {"None", ""}
 
@@ -51,8 +50,8 @@ def strings_in(node: ast.AST) -> set[str]:
 
 
 def flags_in(modules: list[ast.AST], configs: Classes, has_inverses: bool) -> dict[str, Flag]:
-    """With `has_inverses`, each --enable-x has a --disable-x, and the other way round."""
-    flags = {name: flag for module in modules for name, flag in _added(module, configs)}
+    """Finds the flags. `has_inverses` means each --enable-x has a --disable-x, and the reverse."""
+    flags = {name: flag for module in modules for name, flag in _added_flags(module, configs)}
     for name, fields in classes_in(modules).items():
         if name.endswith("FrontendArgs"):
             flags |= {f"--{key.replace('_', '-')}": Flag(kind) for key, kind in fields.items()}
@@ -62,7 +61,15 @@ def flags_in(modules: list[ast.AST], configs: Classes, has_inverses: bool) -> di
     return flags | dict.fromkeys(opposites, Flag("bool"))
 
 
-def _added(module: ast.AST, configs: Classes) -> Iterator[tuple[str, Flag]]:
+def inverse_of(flag: str) -> str | None:
+    """Turns --enable-x into --disable-x, and the reverse."""
+    for one, other in permutations(("--enable-", "--disable-")):
+        if flag.startswith(one):
+            return other + flag.removeprefix(one)
+    return None
+
+
+def _added_flags(module: ast.AST, configs: Classes) -> Iterator[tuple[str, Flag]]:
     calls, owners = [], {}
     for node in ast.walk(module):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "add_argument":

@@ -1,0 +1,49 @@
+"""Rules about 0.13.0rc3's own scheduler, prefix cache and expert kernels."""
+
+from collections.abc import Iterator
+
+from dsv4_patch.launch.facts import LaunchFacts
+from dsv4_patch.launch.finding import Finding, error, warning
+from dsv4_patch.launch.rule import rule, v4
+from dsv4_patch.launch.rules.experts import fused_decode_findings, v4_with_swiglu_limit
+from dsv4_patch.launch.rules.prefix_cache import unproved, v4_with_prefix_caching
+
+# With either setting below, a prefill does not attend to the tokens that were computed before it.
+_ring_rule = rule(v4_with_prefix_caching, enforced_by="ring-snapshots")
+
+
+@_ring_rule
+def prefix_cache_without_chunks(facts: LaunchFacts) -> Iterator[Finding]:
+    if not facts.options.get("--enable-chunked-prefill", True):
+        yield unproved("--no-enable-chunked-prefill")
+
+
+@_ring_rule
+def prefix_cache_with_kv_tnd(facts: LaunchFacts) -> Iterator[Finding]:
+    if facts.additional("enable_kv_tnd"):
+        yield unproved("enable_kv_tnd")
+
+
+@rule(v4, enforced_by="small-chunks", holds_without_patch=True)
+def batch_under_a_block(facts: LaunchFacts) -> Iterator[Finding]:
+    block, number = facts.block_size, facts.options.number
+    batch = number("--max-num-batched-tokens", block)
+    if batch < block and batch < number("--max-model-len", block):
+        yield error(
+            f"this release cuts V4's prompts only every {block} tokens, so "
+            f"--max-num-batched-tokens must be at least {block}",
+            "raise it",
+        )
+
+
+@rule(v4, enforced_by="small-chunks")
+def threshold_under_a_block(facts: LaunchFacts) -> Iterator[Finding]:
+    block = facts.block_size
+    if 0 < facts.options.number("--long-prefill-token-threshold", 0) < block:
+        cause = f"--long-prefill-token-threshold is raised to {block}, which is one block"
+        yield warning(cause, f"use {block} or more")
+
+
+@rule(v4_with_swiglu_limit, enforced_by="swiglu-limit", holds_without_patch=True)
+def rc3_fused_decode_op(facts: LaunchFacts) -> Iterator[Finding]:
+    yield from fused_decode_findings(facts, "swiglu-limit")

@@ -1,0 +1,58 @@
+"""Rules about the scheduler and the KV cache's blocks."""
+
+from collections.abc import Iterator
+
+from dsv4_patch.cache.layout import C128_RATIO
+from dsv4_patch.launch.facts import LaunchFacts
+from dsv4_patch.launch.finding import Finding, error, warning
+from dsv4_patch.launch.probes import Probe
+from dsv4_patch.launch.rule import rule, v4
+
+_RETENTION_FLAG = "--prefix-cache-retention-interval"
+_RETENTION_VARIABLE = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
+
+
+@rule()
+def balance_scheduling(facts: LaunchFacts) -> Iterator[Finding]:
+    is_checked = facts.has_balance_scheduling and facts.release.has(Probe.BALANCE_NEEDS_MIXED_NODE)
+    if is_checked and facts.kv_role in ("kv_producer", "kv_consumer"):
+        yield error(
+            f"balance scheduling does not work on a {facts.kv_role} node",
+            "remove VLLM_ASCEND_BALANCE_SCHEDULING or enable_balance_scheduling",
+        )
+
+
+@rule()
+def recompute_scheduler(facts: LaunchFacts) -> Iterator[Finding]:
+    if not facts.feature("recompute_scheduler_enable") or facts.kv_role == "kv_consumer":
+        return
+    fix = "keep it on decode nodes only, whose kv_role is kv_consumer"
+    if facts.kv_role == "kv_producer":
+        if facts.release.has(Probe.RECOMPUTE_IGNORED_ON_PREFILL):
+            yield warning("recompute_scheduler_enable is ignored on a prefill node", fix)
+    elif facts.release.has(Probe.RECOMPUTE_REFUSED_ON_MIXED):
+        cause = "recompute_scheduler_enable is refused where prefill and decode share a node"
+        yield error(cause, fix, absent=True)
+
+
+@rule(v4)
+def block_size(facts: LaunchFacts) -> Iterator[Finding]:
+    given = facts.options.number("--block-size", facts.block_size)
+    if given != facts.block_size:
+        sizes = "32, 64 or 128" if facts.release.has(Probe.SEVERAL_BLOCK_SIZES) else "128"
+        yield warning(f"--block-size {given} is replaced by {facts.block_size}", f"use {sizes}")
+
+
+@rule(v4)
+def retention_interval(facts: LaunchFacts) -> Iterator[Finding]:
+    if _RETENTION_FLAG in facts.release.flags:
+        # The releases with the flag, from 0.30 on, count a C128 block in the tokens that it spans.
+        setting, step = _RETENTION_FLAG, facts.block_size * C128_RATIO
+    elif _RETENTION_VARIABLE in facts.release.variables:
+        setting, step = _RETENTION_VARIABLE, facts.block_size
+    else:
+        return
+    interval = facts.options.number(setting, 0)
+    if interval < 0 or interval % step:
+        cause = f"{setting} is {interval}, and not a multiple of the scheduler's block, {step}"
+        yield error(cause, f"use {max(step, interval // step * step)}")

@@ -1,0 +1,1 @@
+"""What `doctor` needs only for vllm-ascend 0.13.0rc3."""
