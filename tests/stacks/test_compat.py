@@ -7,10 +7,12 @@ import sys
 import pytest
 
 from devkit.cache import REPO
+from devkit.compat import probes
 from devkit.compat.accept import accepted, checked_releases
 from devkit.compat.release import Release
 from devkit.compat.table import SUPPORT_PAGE, support_page
 from devkit.image import copy_checkout
+from dsv4_patch.launch.probes import Probe
 from dsv4_patch.overlay.discovery import discover, lock_path
 from dsv4_patch.overlay.lock import read_lock
 
@@ -46,6 +48,7 @@ def test_every_listed_release_is_compatible_and_the_lock_is_what_accept_would_wr
             continue
         release = Release.named(name)
         assert (release.model, accepted(lock, patches, release, name, ())) == (model, lock), name
+        assert probes.found_in(release) == probes.recorded()[name], name
 
 
 def test_the_support_page_is_what_accept_would_write():
@@ -95,6 +98,19 @@ def test_a_changed_target_is_named_with_its_diff(tree):
     )
     assert "\n-    first_iteration = True\n+    first_iteration = 1\n" in shown
     assert "Drifted: chat-completions\n" in shown
+
+
+def test_every_probe_is_found_in_some_release():
+    assert set().union(*probes.recorded().values()) == {probe.name for probe in Probe}
+
+
+def test_a_reworded_error_that_a_launch_rule_looks_for_is_drift(tree, tmp_path):
+    edit(tree / "vllm_ascend/platform.py", "Flash Comm v1", "FlashComm 1")
+    shown = compat(tree, status=1)
+    assert "CHECKS_FLASHCOMM: 0.13.0rc3 has 'Flash Comm v1' in vllm_ascend.platform" in shown
+    assert "Drifted: launch rules\n" in shown
+    repo = copy_checkout(tmp_path / "repo")
+    assert "Compatible" in compat(tree, "--accept", "--name", "reworded", status=0, repo=repo)
 
 
 def test_a_lost_parameter_and_a_file_that_does_not_parse_are_drift(tree):

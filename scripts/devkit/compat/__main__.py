@@ -1,4 +1,4 @@
-"""Say whether each patch fits a release of vllm-ascend or vllm, from its source alone.
+"""Say whether the patches and launch rules fit a release of vllm-ascend or vllm, from its source.
 
 It exits 0 if the release is compatible, 1 on drift, and 2 if there is no such release or it could
 not be checked.
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 from pypi_simple import DigestMismatchError, NoSuchProjectError
 
+from devkit.compat import probes
 from devkit.compat.accept import accepted, checked_releases, record_as_checked
 from devkit.compat.drift import diffs
 from devkit.compat.index import CouldNotCheck, latest, published
@@ -91,13 +92,16 @@ def _accept(
     patches: Sequence[Patch], releases: list[Release], arguments: argparse.Namespace
 ) -> None:
     lock = read_lock(lock_path())
-    for release in releases:
-        name = release.name if release.is_published else f"tree {arguments.name}"
+    named = {
+        each.name if each.is_published else f"tree {arguments.name}": each for each in releases
+    }
+    for name, release in named.items():
         if not (release.is_published or arguments.name):
             raise CouldNotCheck("a source tree needs a --name to go by in the lock")
         lock = accepted(lock, patches, release, name, arguments.verified)
     write_lock(lock_path(), lock)
-    for release in releases:
+    for name, release in named.items():
+        probes.record(name, release)
         if release.is_published:
             record_as_checked(release)
     SUPPORT_PAGE.write_text(support_page(patches, lock))
@@ -119,9 +123,13 @@ def _report(patches: Sequence[Patch], release: Release) -> int:
     if unverified := [name for name, verdict, _ in rows if verdict == State.UNVERIFIED.value]:
         print(f"Unverified, so they stay off there: {', '.join(unverified)}")
         print("Any of those that guards correctness stops the servers that need it.")
-    names = ", ".join(patch.name for patch in drifted)
-    print(f"Drifted: {names}\n" if drifted else "Compatible\n")
-    return bool(drifted)
+    names = [patch.name for patch in drifted]
+    if changes := list(probes.changes(release, patches, lock)):
+        print("The launch rules get other answers from this source:", *changes, sep="\n  ")
+        print("If upstream has only reworded or moved these, update dsv4_patch/launch/probes.py.\n")
+        names.append("launch rules")
+    print(f"Drifted: {', '.join(names)}\n" if names else "Compatible\n")
+    return bool(names)
 
 
 if __name__ == "__main__":

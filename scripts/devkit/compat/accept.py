@@ -14,7 +14,8 @@ from dsv4_patch.overlay.lock import KnownFit, Lock
 from dsv4_patch.overlay.matching import broken_interfaces, fingerprints, why_not_needed
 
 _CHECKED = Path(__file__).with_name("releases.json")
-# A wrong front-end patch shows in the reply. A wrong model, cache or proposer patch may not.
+# A wrong front-end patch shows in the reply, so it is accepted without a test run on that release.
+# A wrong model, cache or proposer patch may not show.
 _NEEDS_NO_EVIDENCE = ("frontend", "")
 
 
@@ -30,7 +31,7 @@ def record_as_checked(release: Release) -> None:
 
 
 def age(name: str) -> tuple[int, Version]:
-    """vllm-ascend's releases come first, then vllm's, then source trees."""
+    """A sort key: vllm-ascend's releases come first, then vllm's, then source trees."""
     if "/" in name or not name.removeprefix("vllm-")[:1].isdigit():
         return 2, Version("0")
     return name.startswith("vllm-"), Version(name.removeprefix("vllm-").split()[0])

@@ -15,7 +15,7 @@ from dsv4_patch.overlay.matching import broken_interfaces, changed_seams, finger
 
 
 def diffs(patch: Patch, release: Release, lock: Lock) -> Iterator[str]:
-    """One for each changed symbol. The nearest release is the one that differs in the fewest."""
+    """Yields a diff for each changed symbol, against the release that differs in the fewest."""
     try:
         found = fingerprints(patch, release.upstream)
         broken = [seam for seam, _ in broken_interfaces(patch, release.upstream)]
@@ -37,7 +37,7 @@ def diffs(patch: Patch, release: Release, lock: Lock) -> Iterator[str]:
 
 
 def _gap(known: Release, release: Release) -> tuple[int, bool]:
-    """A source tree is taken to be newer than every release."""
+    """How far apart two releases are. A source tree counts as newer than every release."""
     numbers = [
         each.vllm.major * 10**6 + each.vllm.minor * 10**3 + each.vllm.micro
         if isinstance(each.vllm, Version)
@@ -48,7 +48,7 @@ def _gap(known: Release, release: Release) -> tuple[int, bool]:
 
 
 def _code(release: Release, seam: Seam) -> tuple[str, list[str]]:
-    """Unparsed, so that comments and layout make no lines of the diff."""
+    """A title and the symbol's code, normalised so that comments and layout do not show."""
     symbol = release.upstream.find(seam)
     if not symbol:
         return f"(missing from {release})", []

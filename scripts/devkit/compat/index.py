@@ -1,4 +1,4 @@
-"""The Python source of published releases. Nothing in a download is built or run."""
+"""Downloads the Python source of published releases. Nothing in a download is built or run."""
 
 import os
 import tarfile
@@ -13,7 +13,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, PyPISimple
 
 from devkit.cache import CACHE, cached, step
 
-# It names the vllm that a vllm-ascend is for.
+# vllm-ascend's Dockerfile names the vllm that it is for.
 _DOCKERFILE = "Dockerfile"
 
 

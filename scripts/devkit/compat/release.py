@@ -25,7 +25,7 @@ class Release:
 
     @classmethod
     def choose(cls, given: str | None, vllm: str | None) -> "Release":
-        """Each is a version or a folder. `given` may also be a stack's name, like vllm-0.36.0."""
+        """Each argument is a version or a folder. `given` may also be a name like vllm-0.36.0."""
         if given and given.startswith(_ALONE) and not Path(given).is_dir():
             vllm, given = given.removeprefix(_ALONE), None
         if given and Path(given).is_dir() and not _package_in(Path(given), "vllm_ascend"):
@@ -39,7 +39,7 @@ class Release:
 
     @property
     def name(self) -> str:
-        """For a published one, `choose` takes this back."""
+        """The name in the lock. For a published release, `named` accepts it."""
         if self.vllm_ascend is None:
             return f"{_ALONE}{self.vllm}"
         is_usual = self.is_published and self.vllm == _partner(self.vllm_ascend)
@@ -69,7 +69,7 @@ class Release:
 
     @property
     def model(self) -> str | None:
-        """The module of the V4 model that it would run."""
+        """The module of the V4 model that this release would run."""
         found = self.upstream.find(_ASCEND_MODEL if self.vllm_ascend else _VLLM_MODEL)
         return found.module if found else None
 
@@ -88,7 +88,7 @@ def _source(given: str, package: str) -> Source:
 
 
 def _package_in(folder: Path, package: str) -> Path | None:
-    """In a checkout or site-packages, in a folder of checkouts, or the folder itself."""
+    """Finds a package in a checkout, site-packages or a folder of checkouts, or as `folder`."""
     folder = folder.resolve()
     places = (folder / package, folder / package.replace("_", "-") / package, folder)
     found = (each for each in places if each.name == package and (each / "__init__.py").is_file())
@@ -96,7 +96,7 @@ def _package_in(folder: Path, package: str) -> Path | None:
 
 
 def _partner(ascend: Source | None) -> Source:
-    """The Dockerfile decides, since vllm-ascend 0.21.0rc1 does not import with vllm 0.21.0."""
+    """The vllm that a vllm-ascend's Dockerfile names. 0.21.0rc1 does not run on vllm 0.21.0."""
     if isinstance(ascend, Version):
         found = _dockerfiles_vllm(package_folder("vllm-ascend", ascend))
         return found or Version(ascend.base_version)

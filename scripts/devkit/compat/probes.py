@@ -1,0 +1,61 @@
+"""Records what the launch rules' probes find in each release, and notices when that changes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from devkit.compat.accept import age
+from devkit.compat.release import Release
+from dsv4_patch.launch.probes import Probe
+from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.lock import Lock
+from dsv4_patch.overlay.matching import fingerprints, why_not_needed
+
+_RECORD = Path(__file__).with_name("probes.json")
+
+
+def found_in(release: Release) -> set[str]:
+    return {probe.name for probe in Probe if probe.is_found(release.upstream)}
+
+
+def recorded() -> dict[str, set[str]]:
+    """The names of the probes that were found in each accepted release."""
+    return {name: set(probes.split()) for name, probes in json.loads(_RECORD.read_bytes()).items()}
+
+
+def record(name: str, release: Release) -> None:
+    found = recorded() | {name: found_in(release)}
+    lines = {each: " ".join(sorted(found[each])) for each in sorted(found, key=age)}
+    _RECORD.write_text(json.dumps(lines, indent=2) + "\n")
+
+
+def changes(release: Release, patches: Sequence[Patch], lock: Lock) -> Iterator[str]:
+    """Describes each probe whose answer differs from that of the most similar accepted release."""
+    records = recorded()
+    try:
+        found = found_in(release)
+        name = release.name
+        if name not in records:
+            matches = _matching_patches(release, patches, lock)
+            name = max(records, key=lambda n: (matches[n], -len(records[n] ^ found), age(n)))
+    except SyntaxError as error:
+        yield f"{error.filename} cannot be parsed: {error.msg}"
+        return
+    for probe in Probe:
+        if probe.name in records[name] - found:
+            yield f"{probe.name}: {name} has {probe.value}, and this release does not"
+        elif probe.name in found - records[name]:
+            yield f"{probe.name}: this release has {probe.value}, and {name} does not"
+
+
+def _matching_patches(release: Release, patches: Sequence[Patch], lock: Lock) -> Counter[str]:
+    """For each accepted release, how many patches pin the same code there as in this one."""
+    matches: Counter[str] = Counter()
+    for patch in patches:
+        if not why_not_needed(patch, release.upstream):
+            found = fingerprints(patch, release.upstream)
+            for fit in lock.get(patch.name, []):
+                if fit.fingerprints == found:
+                    matches.update(fit.releases)
+    return matches
