@@ -6,8 +6,8 @@ from dsv4_patch.chat.parser import ReplyParser
 from dsv4_patch.chat.prompt import Prompt, PromptTokenizer
 from dsv4_patch.chat.reply import Reply, ReplyContext
 from dsv4_patch.chat.request import read_request
-from dsv4_patch.chat.revision import Revision, detect_revision
 from dsv4_patch.chat.spelling import Spelling
+from dsv4_patch.checkpoint.revision import Revision, detect_revision
 
 __all__ = [
     "Conversation",

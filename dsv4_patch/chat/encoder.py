@@ -10,7 +10,8 @@ from dsv4_patch.chat import protocol
 from dsv4_patch.chat.conversation import Conversation, Message, PastCall, Tool
 from dsv4_patch.chat.prompt import Marker, Prompt
 from dsv4_patch.chat.reply import ReplyContext
-from dsv4_patch.chat.revision import Revision
+from dsv4_patch.chat.revision import effort_text
+from dsv4_patch.checkpoint.revision import Revision
 
 _ANY_MARKER = re.compile(f"({'|'.join(map(re.escape, protocol.MARKERS))})")
 _USER_SIDE = ("user", "tool", "system")
@@ -40,10 +41,10 @@ class _Encoder:
 
     def encode(self, revision: Revision) -> Prompt:
         conversation = self._conversation
-        effort_text = revision.effort_text(conversation.effort)
+        effort = effort_text(revision, conversation.effort)
         self._markup(protocol.BOS)
         if conversation.thinking:
-            self._markup(effort_text)
+            self._markup(effort)
         systems = list(takewhile(lambda message: message.role == "system", conversation.messages))
         self._preamble(systems)
         turns = list(_turns(conversation.messages[len(systems) :]))

@@ -1,21 +1,17 @@
 """The checkpoint's own tokenizer, changed to use V4's chat format in place of a chat template."""
 
 import copy
-import json
 from functools import cached_property
 from typing import Any
 
 from vllm.tokenizers.hf import CachedHfTokenizer
 
 from dsv4_patch.chat import Revision
+from dsv4_patch.chat.revision import effort_text
 from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._adapters.config import VllmConfig
-from dsv4_patch.patches.frontend._writer import (
-    PromptWriter,
-    checkpoint_file,
-    revision_of,
-    served_revision,
-)
+from dsv4_patch.patches._checkpoint import config_in
+from dsv4_patch.patches.frontend._writer import PromptWriter, revision_of, served_revision
 
 
 class V4Chat:
@@ -41,8 +37,7 @@ class V4Chat:
     @cached_property
     def revision(self) -> Revision:
         """The revision, if the tokenizer is used alone. An engine sets it in `use_checkpoint`."""
-        config = checkpoint_file(self.name_or_path, "config.json")
-        return revision_of(json.loads(config or b"{}"), self.name_or_path)
+        return revision_of(config_in(self.name_or_path, None), self.name_or_path)
 
     def use_checkpoint(self, config: VllmConfig) -> None:
         self.revision = self._supported(served_revision(config.model_config, self))
@@ -60,7 +55,7 @@ class V4Chat:
     def _supported(revision: Revision) -> Revision:
         """Refuses V4.1. We cannot write its prompts, and neither can vllm 0.13.0."""
         try:
-            revision.effort_text("high")
+            effort_text(revision, "high")
         except ValueError as error:
             raise Refusal(str(error)) from None
         return revision
