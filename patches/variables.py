@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dsv4_patch.chat.revision import REVISION_VARIABLE
+from dsv4_patch.checkpoint.revision import REVISION_VARIABLE
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.settings import ENABLE, SKIP, SWITCH
 from dsv4_patch.patches._servers import speaks_v4

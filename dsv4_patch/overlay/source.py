@@ -15,6 +15,7 @@ class Upstream:
         """`roots` gives the folder of each top-level package that is present."""
         self.roots = roots
         self._modules: dict[str, list[ast.AST]] = {}
+        self._is_defined: dict[Symbol, bool] = {}
 
     @classmethod
     def installed(cls) -> "Upstream":
@@ -23,9 +24,9 @@ class Upstream:
 
     def definitions(self, symbol: Symbol) -> list[ast.AST]:
         """Returns the statements that bind a symbol. Overloads and branches may make several."""
-        if symbol.module not in self._modules:
-            self._modules[symbol.module] = self._parse(symbol.module)
-        found = self._modules[symbol.module]
+        found = self._modules.get(symbol.module)
+        if found is None:
+            found = self._modules[symbol.module] = self._parse(symbol.module)
         for name in symbol.path:
             found = [each for scope in found for each in _bindings(_children(scope), name)]
         return found
@@ -43,12 +44,19 @@ class Upstream:
         path = self._file(module)
         return path.read_text("utf-8") if path else ""
 
+    def drop_syntax_trees(self) -> None:
+        """Frees the parsed modules, which each full garbage collection would otherwise walk."""
+        self._modules.clear()
+
     def _is_for(self, edit: Edit) -> bool:
         is_fixed = edit.seam == Seam((edit.target,))
         return is_fixed or self.find(edit.seam) == edit.target
 
     def _has(self, symbol: Symbol) -> bool:
-        return bool(self.definitions(symbol) if symbol.path else self._file(symbol.module))
+        if symbol not in self._is_defined:
+            found = self.definitions(symbol) if symbol.path else self._file(symbol.module)
+            self._is_defined[symbol] = bool(found)
+        return self._is_defined[symbol]
 
     def _parse(self, module: str) -> list[ast.AST]:
         path = self._file(module)

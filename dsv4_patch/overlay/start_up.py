@@ -52,7 +52,10 @@ def guard(overlay: Overlay, config: object) -> list[str]:
     # Another import hook may have loaded a target without telling ours.
     overlay.synchronise()
     overlay.after_failure = partial(problems, overlay, config)
-    return problems(overlay, config)
+    warnings = problems(overlay, config)
+    # Every patch has now been matched.
+    overlay.upstream.drop_syntax_trees()
+    return warnings
 
 
 def check_the_checker(overlay: Overlay) -> None:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from dsv4_patch.launch.options import Unresolved
 from dsv4_patch.launch.shell.serve_command import Launch
-from dsv4_patch.launch.shell.unknown import Unresolved, origins
+from dsv4_patch.launch.shell.unknown import origins
 from dsv4_patch.overlay.settings import ENABLE, SKIP, split_names
 from dsv4_patch.tools.profile.batches import Batches, batches_of, spans
 from dsv4_patch.tools.profile.capture import Capture

@@ -31,7 +31,7 @@ _BOOKING = "Book a table outdoors for 4 guests in zip code 02134. The only dish 
 _MARKUP = re.compile(r"｜DSML｜|</?think>|<｜[^｜<>]+｜>")
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     passed: bool
     detail: str
@@ -41,7 +41,7 @@ class _Wrong(Exception):
     pass
 
 
-def run_checks(client: Client) -> list[Result]:
+def run_checks(client: Client) -> list[CheckResult]:
     session = _Session(client)
     checks: dict[str, Callable[[], str]] = {
         "non-thinking": session.non_thinking,
@@ -57,9 +57,9 @@ def run_checks(client: Client) -> list[Result]:
     results = []
     for name, check in checks.items():
         try:
-            results.append(Result(name, True, check()))
+            results.append(CheckResult(name, True, check()))
         except (_Wrong, Refused) as error:
-            results.append(Result(name, False, str(error)))
+            results.append(CheckResult(name, False, str(error)))
     return results
 
 

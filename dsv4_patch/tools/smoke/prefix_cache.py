@@ -31,7 +31,7 @@ _LEAST_BOUND = 0.02
 Logprobs = dict[str, float]
 
 
-class Comparison(NamedTuple):
+class HitComparison(NamedTuple):
     offset: int
     passed: bool
     hit_tokens: int
@@ -50,7 +50,7 @@ class _Completion(NamedTuple):
     hit_tokens: int
 
 
-def compare_hits(client: Client) -> list[Comparison]:
+def compare_hits(client: Client) -> list[HitComparison]:
     rng, salt = Random(), uuid4().hex
     # Each data-parallel engine has a cache of its own.
     client.headers["X-data-parallel-rank"] = "0"
@@ -74,7 +74,7 @@ def compare_hits(client: Client) -> list[Comparison]:
 
 def _compare(
     client: Client, offset: int, prompts: list[list[int]], cached: list[_Completion]
-) -> Comparison:
+) -> HitComparison:
     """Compares hits with cold runs at one offset. The caller applies the bound afterwards."""
     noises, differences, seconds = [], [], []
     for prompt, hit in zip(prompts, cached, strict=True):
@@ -84,7 +84,7 @@ def _compare(
         differences.append(_distance(stepped.logprobs[0], hit.logprobs[0]))
         seconds.append(whole.seconds)
     hit_tokens = min(each.hit_tokens for each in cached)
-    return Comparison(
+    return HitComparison(
         offset=offset,
         passed=hit_tokens >= offset,
         hit_tokens=hit_tokens,

@@ -1,11 +1,13 @@
 """Choosing patches, and what a starting server is told."""
 
 import sys
+import weakref
 from importlib import import_module
 
 import pytest
 
 from dsv4_patch.overlay import Guards, matching
+from dsv4_patch.overlay.declaration import Symbol
 from dsv4_patch.overlay.discovery import discover, discover_or_stand_in
 from dsv4_patch.overlay.settings import ENABLE, SKIP, SettingsError
 from dsv4_patch.overlay.start_up import (
@@ -73,6 +75,16 @@ def test_a_drifted_speed_patch_only_warns_unless_it_was_asked_for(toy):
     toy.start(**{ENABLE: "fix"})
     with pytest.raises(Refusal):
         problems(toy.overlay, "v4")
+
+
+def test_a_started_server_keeps_no_syntax_tree(toy):
+    toy.wrapping("vllm.moved:step | vllm.engine:step")
+    toy.start()
+    import_module("vllm.engine")
+    tree = weakref.ref(toy.overlay.upstream.definitions(Symbol.parse("vllm.engine"))[0])
+    guard(toy.overlay, "v4")
+    assert tree() is None
+    assert toy.verdict().startswith("applied")
 
 
 def test_an_unverified_patch_stops_the_server_if_it_guards_correctness(toy):
