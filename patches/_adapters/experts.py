@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from dsv4_patch.overlay.source import installed_version
+from dsv4_patch.patches._adapters.config import VllmConfig
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -83,6 +84,21 @@ def clamping_shared_activation(module: torch.nn.Module) -> torch.nn.Module | Non
     """
     activation = getattr(getattr(module, "shared_experts", None), "act_fn", None)
     return activation if hasattr(activation, "swiglu_limit") else None
+
+
+def fused_mc2_mode(config: VllmConfig) -> object:
+    """Returns the setting `enable_fused_mc2`, as the operator wrote it.
+
+    Up to 0.26.0rc1, vllm-ascend's `envs` module has a variable that gives its default.
+    """
+    from vllm_ascend import envs
+
+    default = getattr(envs, "VLLM_ASCEND_ENABLE_FUSED_MC2", 0)
+    return config.additional_config.get("enable_fused_mc2", default)
+
+
+def turn_fused_mc2_off(config: VllmConfig) -> None:
+    cast("dict[str, object]", config.additional_config)["enable_fused_mc2"] = 0
 
 
 @cache

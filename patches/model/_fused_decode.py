@@ -4,11 +4,9 @@ Up to 0.23.0.post1, vllm-ascend decodes with that op when `enable_fused_mc2` is 
 """
 
 from collections.abc import Callable
-from functools import cache
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._servers import runs_v4
 
@@ -24,14 +22,4 @@ def avoid_the_fused_decode_op(patch: Patch) -> None:
 
     @patch.wraps(_MAY_USE_THE_OP, pinned=False, optional=True)
     def not_for_v4(may_use: Callable[[VllmConfig], bool], vllm_config: VllmConfig) -> bool:
-        if not needs_the_limit(vllm_config):
-            return may_use(vllm_config)
-        _say_so()
-        return False
-
-
-@cache
-def _say_so() -> None:
-    logger.warning(
-        "dsv4-patch: decode runs plain MC2, as the op of fused MC2 = 2 applies no SwiGLU limit."
-    )
+        return not needs_the_limit(vllm_config) and may_use(vllm_config)

@@ -13,26 +13,24 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.checkpoint import swiglu_limit
-from dsv4_patch.checkpoint.expert_formats import (
-    FLOAT,
-    FLOAT_IN_FUSED_MC2,
-    INT8_ON_A5,
-    expert_formats,
-    takes_int8_activations,
-)
+from dsv4_patch.checkpoint.number_format import FLOAT
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.releases import RC3_MARKER
-from dsv4_patch.overlay.start_up import Refusal, logger
+from dsv4_patch.overlay.start_up import Refusal
+from dsv4_patch.patches._adapters.config import VllmConfig, expert_formats_of
 from dsv4_patch.patches._adapters.device import is_a5
 from dsv4_patch.patches._adapters.experts import (
     CommMethod,
     MegaMoECommMethod,
     MoE,
+    fused_mc2_mode,
     marked_limit,
     set_routed_limit,
+    turn_fused_mc2_off,
 )
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op, needs_the_limit
@@ -57,29 +55,25 @@ _PATHS = "vllm_ascend.ops.fused_moe.moe_mlp"
 _METHODS = "vllm_ascend.ops.fused_moe.moe_comm_method"
 patch.uses(f"{_METHODS}:_MoECommMethods")
 avoid_the_fused_decode_op(patch)
+enforce_launch_rules(patch)
 
 # This is set only while a V4 layer runs, because the wrapped functions serve every model.
 _running: ContextVar[LimitedExperts | None] = ContextVar("limited_experts", default=None)
 
 
 @patch.wraps("vllm_ascend.quantization.utils:maybe_auto_detect_quantization", pinned=False)
-def keep_to_kernels_that_clamp(detect: Callable[[Any], None], vllm_config: Any) -> None:
-    """This is once the weights' format is known, and before vllm-ascend reads its settings."""
-    from vllm_ascend import envs
-    from vllm_ascend.utils import get_ascend_device_type
+def avoid_fused_mc2_for_floats(
+    detect: Callable[[VllmConfig], None], vllm_config: VllmConfig
+) -> None:
+    """Turns fused MC2 off for unquantised experts, because their kernel has no limit.
 
+    At this point the weights' format is known, and vllm-ascend has not yet read the setting.
+    """
     detect(vllm_config)
     if vllm_config.model_config is None or not needs_the_limit(vllm_config):
         return
-    description = getattr(vllm_config.quant_config, "quant_description", {})
-    formats = expert_formats(description, with_drafter=bool(vllm_config.speculative_config))
-    if takes_int8_activations(formats) and get_ascend_device_type().name == "A5":
-        raise Refusal(": ".join(INT8_ON_A5))
-    settings = vllm_config.additional_config
-    mode = settings.get("enable_fused_mc2", getattr(envs, "VLLM_ASCEND_ENABLE_FUSED_MC2", 0))
-    if mode in (1, "1") and (FLOAT in formats or vllm_config.quant_config is None):
-        logger.warning("dsv4-patch: %s.", FLOAT_IN_FUSED_MC2)
-        settings["enable_fused_mc2"] = 0
+    if fused_mc2_mode(vllm_config) in (1, "1") and FLOAT in expert_formats_of(vllm_config):
+        turn_fused_mc2_off(vllm_config)
 
 
 @patch.wraps(f"{MODEL}.model:DeepseekV4MoE.__init__ | {MODEL}:DeepseekV4MoE.__init__", pinned=False)

@@ -3,7 +3,7 @@
 A ModelSlim description lists each projection separately, so vllm-ascend needs this table.
 """
 
-from dsv4_patch.patches.model.longcat._declaration import longcat_patch
+from dsv4_patch.patches.model.longcat import longcat_patch
 
 patch = longcat_patch(
     "longcat-packed-modules",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.models.longcat import FLASH, LITE
 from dsv4_patch.patches._checkpoint import config_in
-from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
+from dsv4_patch.patches.model.longcat import FLASH_MODEL, longcat_patch
 
 if TYPE_CHECKING:
     from transformers import LongcatFlashConfig

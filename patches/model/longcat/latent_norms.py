@@ -11,7 +11,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.overlay.instances import swapped
-from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
+from dsv4_patch.patches.model.longcat import FLASH_MODEL, longcat_patch
 
 if TYPE_CHECKING:
     from torch import Tensor

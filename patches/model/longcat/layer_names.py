@@ -7,7 +7,7 @@ expects one number, when it builds attention and when FlashComm1 is on.
 from collections.abc import Callable
 from functools import wraps
 
-from dsv4_patch.patches.model.longcat._declaration import ASCENDS_ATTENTION, longcat_patch
+from dsv4_patch.patches.model.longcat import ASCENDS_ATTENTION, longcat_patch
 
 patch = longcat_patch(
     "longcat-layer-names", symptom="building a LongCat fails on an assertion about a layer's name."

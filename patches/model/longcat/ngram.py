@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.models.longcat import LITE
-from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._adapters.runner import ModelRunner
 from dsv4_patch.patches._adapters.scheduler import SchedulerOutput
-from dsv4_patch.patches._seams import CREATE_MODEL_CONFIG, RUNNER
-from dsv4_patch.patches.model.longcat import runs_lite
-from dsv4_patch.patches.model.longcat._declaration import LITE_MODEL, longcat_patch
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
+from dsv4_patch.patches._seams import RUNNER
+from dsv4_patch.patches.model.longcat import LITE_MODEL, longcat_patch, runs_lite
 
 if TYPE_CHECKING:
     from dsv4_patch.patches.model.longcat._lite import LiteRunner
@@ -25,6 +24,7 @@ patch = longcat_patch(
     is_for_lite=True,
 )
 patch.assumes(f"{LITE_MODEL}:NgramEmbedding", f"{RUNNER}._prepare_inputs")
+enforce_launch_rules(patch)
 
 
 @patch.replaces(f"{LITE_MODEL}:{LITE}")
@@ -60,15 +60,3 @@ def capture_without_compiling(uses_graphs: Callable[..., bool], runner: ModelRun
     """Lets Lite use full graphs without torch.compile, which is vllm's default for this model."""
     is_full = runner.compilation_config.cudagraph_mode.has_full_cudagraphs()
     return uses_graphs(runner) or (runs_lite(runner.vllm_config) and is_full)
-
-
-@patch.wraps(CREATE_MODEL_CONFIG, pinned=False)
-def refuse_what_has_no_ids(create: Callable[..., Any], arguments: Any) -> Any:
-    from vllm import envs
-
-    config = create(arguments)
-    if LITE in config.architectures and envs.VLLM_USE_V2_MODEL_RUNNER:
-        raise Refusal("LongCat-Flash-Lite runs on the V1 runner: unset VLLM_USE_V2_MODEL_RUNNER")
-    if LITE in config.architectures and config.enable_prompt_embeds:
-        raise Refusal("LongCat-Flash-Lite embeds token ids itself: remove --enable-prompt-embeds")
-    return config

@@ -4,7 +4,7 @@ vllm handles them in a router that vllm-ascend never calls. vllm-ascend's own co
 add the identity term once on every rank.
 """
 
-from dsv4_patch.patches.model.longcat._declaration import FLASH_MODEL, longcat_patch
+from dsv4_patch.patches.model.longcat import FLASH_MODEL, longcat_patch
 
 patch = longcat_patch(
     "longcat-zero-experts",

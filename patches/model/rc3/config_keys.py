@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.checkpoint import DEFAULTS
-from dsv4_patch.launch.rc3.requirements import RC3_KEYS
 from dsv4_patch.patches._adapters.rope import is_window_only
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches.rc3._declaration import rc3_patch
@@ -21,10 +20,21 @@ patch = rc3_patch(
 )
 patch.assumes(f"{MODEL}:DeepseekV4Attention.__init__")
 
+# For each official key, the name under which 0.13.0rc3 reads it.
+_OWN_NAMES = {
+    "num_hash_layers": "n_hash_layers",
+    "num_experts_per_tok": "n_activated_experts",
+    "moe_intermediate_size": "moe_inter_dim",
+    "qk_rope_head_dim": "rope_head_dim",
+    "sliding_window": "window_size",
+    "rms_norm_eps": "norm_eps",
+    "scoring_func": "score_func",
+}
+
 
 @patch.wraps("vllm_ascend.transformers_utils.configs.deepseek_v4:DeepseekV4Config.__init__")
 def read_official_keys(init: Callable[..., None], config: object, *args: Any, **keys: Any) -> None:
-    renamed = {own: keys[official] for official, own in RC3_KEYS.items() if official in keys}
+    renamed = {own: keys[official] for official, own in _OWN_NAMES.items() if official in keys}
     init(config, *args, **DEFAULTS | keys | renamed)
 
 

@@ -11,6 +11,7 @@ from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._adapters.device import is_a5
 from dsv4_patch.patches._adapters.experts import MoE, mark_with_limit, marked_limit
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op
 from dsv4_patch.patches.rc3._declaration import rc3_patch
@@ -30,6 +31,7 @@ patch.assumes(
     f"{_MOE}.moe_mlp:unquant_apply_mlp",
 )
 avoid_the_fused_decode_op(patch)
+enforce_launch_rules(patch)
 _ACTIVATION = patch.edits_instances("DeepseekV2MLP", "act_fn")
 
 # The functions that run routed experts serve every model, and are not told the layer.

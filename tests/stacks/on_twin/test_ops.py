@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from devkit.server import FORK
 from support.launching import PATCHED, STOCK, execute
 
 IN_STACK = Path(__file__).with_name("in_stack")
@@ -14,7 +15,7 @@ PATHS = (
 
 
 def report(image, script, **variables):
-    lines = execute(image, image.python, IN_STACK / script, **variables).stdout.splitlines()
+    lines = execute(image, image.python, IN_STACK / script, **FORK | variables).stdout.splitlines()
     return dict(line.split(" -> ") for line in lines if " -> " in line and "INFO" not in line)
 
 
