@@ -1,14 +1,11 @@
 """vllm's KV connectors, and the loaders of vllm-ascend's Mooncake and AscendStore connectors."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.kv_cache import BlockIds
 from dsv4_patch.patches._seams import HYBRID_CONNECTOR
-
-if TYPE_CHECKING:
-    from dsv4_patch.patches._adapters.scheduler import Request
 
 # The method that pulls one request's KV from a prefill node. The second place is 0.13.0rc3's.
 MOONCAKE_PULL = (
@@ -36,7 +33,7 @@ class MooncakeScheduler(Protocol):
 
     need_truncate: bool
 
-    def _truncate_request_for_prefill(self, request: "Request") -> None: ...
+    def _truncate_request_for_prefill(self, request: object) -> None: ...
 
 
 class MooncakeReceiver(Protocol):
