@@ -2,9 +2,7 @@
 
 from dsv4_patch.chat.conversation import Effort
 from dsv4_patch.chat.protocol import EFFORT_ABSOLUTE, EFFORT_BEYOND
-from dsv4_patch.checkpoint.revision import REVISION_VARIABLE, Revision, detect_revision
-
-__all__ = ["REVISION_VARIABLE", "Revision", "detect_revision", "effort_text"]
+from dsv4_patch.checkpoint.revision import Revision
 
 
 def effort_text(revision: Revision, effort: Effort) -> str:

@@ -20,11 +20,6 @@ class Revision(Enum):
     JULY = "0731"
     V41 = "v4.1"
 
-    def effort_text(self, effort: Any) -> str:
-        from dsv4_patch.chat.revision import effort_text
-
-        return effort_text(self, effort)
-
 
 class Detection(NamedTuple):
     revision: Revision

@@ -15,7 +15,6 @@ from dsv4_patch.chat import (
     read_request,
 )
 from dsv4_patch.chat.token_cache import DEFAULT_BYTES, TokenCache
-from dsv4_patch.checkpoint import Checkpoint
 from dsv4_patch.checkpoint.revision import REVISION_VARIABLE
 from dsv4_patch.overlay.start_up import Refusal, logger
 from dsv4_patch.patches._adapters.config import ModelConfig, VllmConfig
@@ -105,7 +104,3 @@ def served_revision(model_config: ModelConfig, tokenizer: Any) -> Revision:
     # For a model on ModelScope, only the tokenizer knows the local folder.
     folders = (model_config.model, tokenizer.name_or_path)
     return revision_of(config, *folders, commit=model_config.revision)
-
-
-def checkpoint_file(model: str, name: str) -> bytes | None:
-    return Checkpoint(model, hub_download(None)).file(name)

@@ -1,4 +1,4 @@
-"""The doctor on installs that are broken in one way each."""
+"""`doctor` on installs that are broken in one way each."""
 
 import shutil
 
@@ -12,7 +12,7 @@ KERNELS = "_cann_ops_custom/vendors/custom_transformer/op_impl/ai_core/tbe/kerne
 
 @pytest.fixture
 def package(tmp_path):
-    """It hides the stack's, and has the names that PyPI's wheel gives to what is compiled."""
+    """A copy of vllm_ascend that hides the stack's, with empty files for the compiled parts."""
     stock = stack_sources(RC3)["vllm_ascend"]
     copy = shutil.copytree(stock, tmp_path / "vllm_ascend", ignore=shutil.ignore_patterns("*.pyc"))
     (copy / "vllm_ascend_C.cpython-311-x86_64-linux-gnu.so").touch()
@@ -43,7 +43,7 @@ def test_the_broken_wheel(doctor, package):
     assert "this is the PyPI wheel" in doctor(1)
 
 
-def test_a_drifted_patch_and_the_way_out(doctor, package):
+def test_a_drifted_patch_and_skipping_it(doctor, package):
     path = package / "core/kv_state_scheduler.py"
     path.write_text(path.read_text().replace("token_budget", "budget"))
     assert "context-limit-hang is drifted" in doctor(1)

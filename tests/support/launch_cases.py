@@ -24,6 +24,8 @@ class Case(NamedTuple):
     missing: tuple[str, ...] = ()
     # On some releases, upstream refuses the launch before the rule can run.
     may_fail_earlier: bool = False
+    # How the rule's finding must end.
+    ends: str = ""
 
 
 def extra(**keys):
@@ -78,6 +80,7 @@ FLASHCOMM = "VLLM_ASCEND_ENABLE_FLASHCOMM1=1"
 MODE_2 = "VLLM_ASCEND_ENABLE_FUSED_MC2=2"
 TWO_RANKS = "-tp 2 --enable-expert-parallel"
 MTP_1, MTP_3, DSPARK_5 = map(shlex.join, (mtp(1), mtp(3), dspark(5)))
+USE_COPIES = "use a conversion that has them, or remove --speculative-config"
 LAYERWISE = connector("kv_consumer", "MooncakeLayerwiseConnector")
 
 
@@ -88,21 +91,25 @@ def verify(name):
 # The start-up check runs these rules too.
 ENFORCED = (
     Case("broken_wheel", releases=RC3, missing=("transformers_utils",)),
-    Case("rc3_on_a5", releases=RC3, card="A5"),
+    Case("rc3_on_a5", releases=RC3, card="A5", ends="Ascend 950: use vllm-ascend 0.23.0 or later"),
     Case("multi_block_pool", "", RC3, "USE_MULTI_BLOCK_POOL=0"),
     Case("rc3_layers", releases=RC3, model="pro-layers"),
     Case("rc3_kernel_sizes", releases=RC3, model="pro-indexer"),
     Case("rc3_number_format", releases=RC3, model="leftover-fp8"),
-    Case("rc3_drafter_method", DSPARK_5, RC3, model="july"),
+    Case("rc3_drafter_method", DSPARK_5, RC3, model="july", ends="0.26.0rc1 or later"),
     Case("rc3_mtp_copies", MTP_1, RC3, model="no-copies"),
     Case("batch_under_a_block", "--max-num-batched-tokens 64 --max-num-seqs 4", RC3),
     Case("threshold_under_a_block", "--long-prefill-token-threshold 64", RC3),
     Case("drafter_method", MTP_1, LATER, model="july"),
+    Case(
+        "drafter_method", DSPARK_5, f"{LATER},<0.25.1rc1", model="july", ends="0.26.0rc1 or later"
+    ),
     Case("drafter_method", DSPARK_5, LATER),
-    Case("rotated_drafter", MTP_1, LATER, model="rotated"),
+    Case("rotated_drafter", MTP_1, LATER, model="rotated", ends=USE_COPIES),
+    Case("rotated_drafter", DSPARK_5, ">=0.25.1rc1", model="rotated-july", ends=USE_COPIES),
     Case("mtp_block_size", f"--block-size 32 {MTP_3}", ">=0.21.0rc1,<=0.22.1rc1"),
     Case("reduce_sample", extra(enable_reduce_sample=True), f"{LATER},<0.30.0rc1"),
-    Case("block_verify", verify("enable_block_verify"), ">=0.21.0rc1"),
+    Case("block_verify", verify("enable_block_verify"), ">=0.21.0rc1", may_fail_earlier=True),
     Case("entropy_verify", verify("enable_entropy_verify"), ">=0.21.0rc1"),
     Case(
         "rejection_method",
@@ -111,7 +118,7 @@ ENFORCED = (
     ),
     Case("untagged_connector", LAYERWISE),
     Case("int8_experts_on_a5", releases=LATER, card="A5"),
-    Case("float_experts_in_fused_mc2", extra(enable_fused_mc2=1), ">=0.21.0rc1", model="bf16"),
+    Case("float_experts_in_fused_mc2", extra(enable_fused_mc2=1), LATER, model="bf16"),
     Case("fused_decode_op", TWO_RANKS, f"{LATER},<0.24.0rc1", MODE_2),
     Case("rc3_fused_decode_op", TWO_RANKS, RC3, MODE_2),
     Case(
@@ -139,6 +146,7 @@ ENFORCED = (
         f"{TWO_RANKS} {extra(enable_dsa_cp=True)}",
         "",
         f"{CACHING} {FLASHCOMM}",
+        may_fail_earlier=True,
     ),
     Case("prefix_cache_with_pipeline", "-pp 2", "", CACHING),
     Case("prefix_cache_with_scheduler", "--scheduler-cls a.Scheduler", LATER, CACHING),
@@ -163,7 +171,7 @@ ENFORCED = (
     Case(None, "-pp 2 --no-enable-prefix-caching", variables=CACHING),
     Case(None, "--max-num-batched-tokens 64 --max-num-seqs 4 --max-model-len 64"),
     Case(None, LAYERWISE, variables="VLLM_ASCEND_DSV4_SKIP=kv-agreement"),
-    Case(None, verify("enable_block_verify"), variables="VLLM_ASCEND_DSV4_SKIP=lossless-check"),
+    Case(None, verify("enable_entropy_verify"), variables="VLLM_ASCEND_DSV4_SKIP=lossless-check"),
 )
 # These rules give advice, or predict an error of upstream's.
 DOCTOR_ONLY = (
@@ -191,7 +199,7 @@ DOCTOR_ONLY = (
     Case(
         "speculative_tokens_with_flashcomm",
         f"{TWO_RANKS} {shlex.join(mtp(2))} -cc.cudagraph_mode=FULL",
-        "<=0.26.0rc1",
+        "<=0.28.0rc1",
         FLASHCOMM,
     ),
     Case("upstream_v4_switch", "", "==0.20.2rc1", "VLLM_ASCEND_APPLY_DSV4_PATCH=0"),

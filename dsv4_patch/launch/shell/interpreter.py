@@ -1,6 +1,7 @@
 """Walks a script's syntax tree, and finds each `vllm serve` with the variables that it would get.
 
-No condition is decided: every branch is walked, and a variable on which they differ is unknown.
+Conditions are not evaluated. Every branch is walked, and a variable that differs between branches
+becomes unknown.
 """
 
 import re
@@ -18,9 +19,9 @@ from dsv4_patch.launch.shell.words import Words
 LARGEST_SCRIPT = 256 * 1024
 _MOST_STEPS = 50_000
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_ONLY_MENTION_IT = {"echo", "printf", "grep", "pgrep", "pkill", "killall", "logger", ":"}
+_MENTION_BUT_NEVER_RUN = {"echo", "printf", "grep", "pgrep", "pkill", "killall", "logger", ":"}
 _SELDOM_FAIL = {"cd", "source", ".", "export", "set", "mkdir", "echo", "ulimit"}
-# CANN's and ATB's, which set only their own paths.
+# These scripts come with CANN and ATB, and set only their own paths.
 _VENDORS_SCRIPTS = {"set_env.sh", "set_env.bash", "setenv.bash"}
 
 
@@ -30,7 +31,7 @@ class ScriptError(Exception):
 
 class Command(NamedTuple):
     line: int | None
-    # What follows `vllm serve`.
+    # The words after `vllm serve`.
     arguments: list[str]
     scope: Scope
     folder: Path
@@ -48,7 +49,7 @@ class Script:
         self._functions: dict[str, Node] = {}
         self._folder, self._home = Path(), Path()
         self._steps = 0
-        # Inside a sourced file or a string, the line of the script that led there.
+        # While a sourced file or a string is walked, this is the script's line that led there.
         self._outer_line: int | None = None
 
     @classmethod
@@ -69,7 +70,7 @@ class Script:
 
     @classmethod
     def of_command(cls, words: Sequence[str], environment: Mapping[str, str]) -> "Script":
-        """It has no commands if the words start no server."""
+        """Reads one command. The result has no commands if the words start no server."""
         script = cls(environment)
         script._start(list(words), script._scope, None)
         return script
@@ -81,7 +82,7 @@ class Script:
         except OSError as error:
             raise ScriptError(f"{path} cannot be read: {error.strerror}") from None
         if len(content) > LARGEST_SCRIPT:
-            raise ScriptError(f"{path} is over {LARGEST_SCRIPT // 1024} KiB, so it is no script")
+            raise ScriptError(f"{path} is over {LARGEST_SCRIPT // 1024} KiB, so it is not a script")
         if b"\0" in content:
             raise ScriptError(f"{path} is not a shell script in UTF-8")
         self.has_crlf |= b"\r\n" in content
@@ -223,7 +224,7 @@ class Script:
             self._folder /= rest[-1]
         elif name == "eval":
             self._run_text(" ".join(rest), scope, line)
-        elif name not in _ONLY_MENTION_IT:
+        elif name not in _MENTION_BUT_NEVER_RUN:
             self._find_server(words, scope, line)
 
     def _source(self, name: str, scope: Scope, line: int | None) -> None:
@@ -236,7 +237,7 @@ class Script:
             scope.unread += (readable(name),)
 
     def _find_server(self, words: list[str], scope: Scope, line: int | None) -> None:
-        """Whatever runs it, such as nohup, env, numactl or docker."""
+        """Records a `vllm serve`, even behind a wrapper such as nohup, env, numactl or docker."""
         scope, previous = scope.copy(), ""
         for index, word in enumerate(words):
             program = PurePosixPath(previous).name
@@ -254,7 +255,7 @@ class Script:
 
 
 def _goes_on(node: Node) -> bool:
-    """Whether the right side of an `&&` can be taken to run."""
+    """Whether the right side of an `&&` can be assumed to run."""
     return node.children[1].type == "&&" and _succeeds(node.children[0])
 
 

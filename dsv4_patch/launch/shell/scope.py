@@ -10,7 +10,7 @@ from dsv4_patch.launch.shell.unknown import unknown
 @dataclass
 class Scope:
     inherited: Mapping[str, str]
-    # $1 and on. None if the caller gave none, since a script is often run by another.
+    # $1, $2 and so on. None means unknown: another script may pass some that we were not given.
     arguments: Sequence[str] | None
     # A plain variable is an array of one. An unset one is empty.
     assigned: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -20,7 +20,7 @@ class Scope:
     unread: tuple[str, ...] = ()
 
     def look_up(self, name: str) -> tuple[str, ...] | None:
-        """None if nothing here says."""
+        """A variable's values, or None if they are unknown."""
         if name in ("@", "*"):
             return None if self.arguments is None else tuple(self.arguments)
         if name.isdecimal() and int(name) and self.arguments is not None:
@@ -35,14 +35,14 @@ class Scope:
         self.assigned[name] = values
 
     def passed_on(self) -> dict[str, str]:
-        """What the script itself gives to a command."""
+        """The variables that the script itself sets and exports."""
         return {k: v[0] for k, v in self.assigned.items() if v and k in self.exported}
 
     def copy(self) -> "Scope":
         return replace(self, assigned=dict(self.assigned), exported=set(self.exported))
 
     def merge(self, branches: Sequence["Scope"]) -> None:
-        """Any one of them may have run."""
+        """Takes over the variables of branches, any one of which may have run."""
         for name in {name for branch in branches for name in branch.assigned}:
             first, *others = (branch.look_up(name) for branch in branches)
             if first is not None and all(each == first for each in others):

@@ -1,4 +1,4 @@
-"""A script's syntax tree, from tree-sitter's grammar of bash."""
+"""Parses a script with tree-sitter's grammar for bash."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ def parse(text: str) -> Node:
     # A last line may end in a backslash.
     source = f"{text}\n\n".encode()
     root = _PARSER.parse(source).root_node
-    # The grammar takes `A=1 B=2` for the start of the next line's command.
+    # The grammar reads a line `A=1 B=2` as the start of the next line's command.
     ends = [end for end in sorted(_second_assignments(root)) if _LINE_END.match(source, end)]
     parts = (source[start:end] for start, end in pairwise([0, *ends, len(source)]))
     return _PARSER.parse(b";".join(parts)).root_node if ends else root

@@ -2,8 +2,6 @@
 
 import re
 
-from dsv4_patch.launch.options import Unresolved as Unresolved
-
 _OPEN, _CLOSE = "\ue000", "\ue001"
 UNKNOWN = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}")
 

@@ -12,7 +12,7 @@ from dsv4_patch.launch.shell.scope import Scope
 from dsv4_patch.launch.shell.syntax import text_of
 from dsv4_patch.launch.shell.unknown import origins, unknown
 
-# Each `a=$a$a` doubles a value. Linux passes no longer argument to a program.
+# Linux's limit on one argument. Without a limit, repeating `a=$a$a` would fill the memory.
 _LONGEST_VALUE = 128 * 1024
 _SIMPLE = re.compile(r"\$\{(\w+|[@*])(\[[@*]\])?(?:(:?)([-=+?])(.*))?\}", re.DOTALL)
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -26,7 +26,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 
 class _Piece(NamedTuple):
     text: str
-    # It came from an expansion outside quotes.
+    # True for an expansion outside quotes, which the shell splits at white space.
     splits: bool = False
 
 
@@ -38,7 +38,7 @@ class Words:
         self.mentioned: set[str] = set()
 
     def split(self, node: Node, scope: Scope) -> list[str]:
-        """As arguments of a command."""
+        """Expands a word into the arguments that a command would get."""
         words: list[list[str]] = [[]]
         for piece in self._pieces(node, scope, is_quoted=False):
             first, *others = re.split(r"[ \t\n]+", piece.text) if piece.splits else [piece.text]
@@ -48,7 +48,7 @@ class Words:
         return ["".join(word) for word in words if word]
 
     def whole(self, node: Node, scope: Scope) -> str:
-        """As the value of an assignment."""
+        """Expands a word as the value of an assignment, which is never split."""
         return "".join(piece.text for piece in self._pieces(node, scope, is_quoted=False))
 
     def _pieces(self, node: Node, scope: Scope, is_quoted: bool) -> Iterator[_Piece]:
@@ -72,7 +72,7 @@ class Words:
             yield _Piece(home + unescaped[1:] if text.startswith("~/") else unescaped)
         else:
             self.mentioned.update(re.findall(r"\$\{?(\w+)", text))
-            # Only the program's name, as the rest may hold a key.
+            # Only the program is named, since its arguments may hold a secret.
             yield _Piece(unknown(f"$({''.join(re.findall(r'[A-Za-z0-9_./-]+', text)[:1])}...)"))
 
     def _double_quoted(self, node: Node, scope: Scope) -> Iterator[_Piece]:

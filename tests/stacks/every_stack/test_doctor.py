@@ -3,25 +3,29 @@
 import json
 import re
 import shlex
+from itertools import product
 from textwrap import dedent
 
 import pytest
 
 from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES
-from devkit.server import ServerExited
+from devkit.server import ServerExited, mtp
 from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
 from dsv4_patch.tools.doctor.memory import GIB
 from dsv4_patch.tools.doctor.rc3.memory import ring_cache
 from dsv4_patch.tools.doctor.rules.memory import paged_cache
 from support.doctor import DSPARK, findings, said, write_headers
-from support.launch_cases import extra
+from support.launch_cases import CACHING, extra
 from support.launching import PATCHED, execute
 from support.twin import SIZES
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
 BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+JSON_FLAGS = ("--additional-config", "--speculative-config", "--kv-transfer-config", "-cc")
+SETTING_KEYS = ("method", "model", "num_speculative_tokens", "kv_connector", "kv_role")
+SETTING_KEYS += ("enable_fused_mc2", "enable_flashcomm1", "eplb_config", "cudagraph_mode")
 
 
 # That release's sdist has no V4 tutorial.
@@ -128,6 +132,32 @@ def test_a_mistake_is_caught_on_the_releases_that_check_it(
 ):
     minor = int(stack.name.split(".")[1])
     assert (text in said(doctor(variables, flags), level)) == (minor in minors)
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "text"),
+    [
+        (CACHING, "-dcp $N -pp 2", "pipeline parallelism"),
+        (CACHING, '-pp $N --kv-transfer-config "$KV"', "a KV connector"),
+        ("", '-tp 12 --additional-config "$EXTRA"', "does not divide"),
+        ("", "--max-num-seqs $N --gpu-memory-utilization 90", "a share of at most 1"),
+    ],
+)
+def test_an_unknown_value_does_not_hide_another_mistake(stack, doctor, variables, flags, text):
+    assert text in said(doctor(variables, flags), "error")
+
+
+def test_no_wrong_type_in_the_config_or_the_flags_breaks_a_rule(doctor, tmp_path):
+    keys = (*FLASH_SIZES.keys() - {"architectures"}, "rope_scaling", "quantization_config")
+    keys += ("dspark_block_size", "index_topk", "swiglu_limit", "expert_dtype")
+    for value in ("4", None, 0, -1, 0.5, 1e999, [], ["4"], {"factor": "4"}):
+        settings = json.dumps(dict.fromkeys(SETTING_KEYS, value))
+        flags = " ".join(f"{flag} '{settings}'" for flag in JSON_FLAGS)
+        for config in (FLASH_SIZES, FLASH_SIZES | dict.fromkeys(keys, value)):
+            folder = write_headers(tmp_path / "model", config)
+            for area, given in product(("launch", "checkpoint"), (flags, shlex.join(mtp(1)))):
+                found = doctor(CACHING, given, folder=folder, area=area)
+                assert "bug in dsv4-patch" not in said(found, "warning")
 
 
 def test_the_model_may_follow_a_flag(doctor):

@@ -17,6 +17,7 @@ from dsv4_patch.launch.shell.interpreter import Script
 from dsv4_patch.launch.shell.serve_command import Launch
 from dsv4_patch.overlay.process import load_overlay
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.tools.doctor import AREAS
 from dsv4_patch.tools.doctor.diagnosis import Doctor, Question
 from support.doctor import doctor_for
 from support.launch_cases import DOCTOR_ONLY, ENFORCED, UPSTREAM_DECIDES, write_checkpoints
@@ -38,7 +39,10 @@ class Launches:
         write_checkpoints(folder)
 
     def is_broken(self, case):
-        return case.rule and self.stack.name in SpecifierSet(case.releases, prereleases=True)
+        rule = ENFORCED_RULES.get(case.rule)
+        if rule and not rule.holds_without_patch and not self.has_its_patch(case):
+            return False
+        return self.stack.name in SpecifierSet(case.releases, prereleases=True)
 
     def variables(self, case):
         return dict(each.split("=") for each in case.variables.split())
@@ -59,7 +63,9 @@ class Launches:
     def question(self, case):
         variables = PATCHED | self.variables(case)
         script = Script.of_command(["vllm", "serve", *self.words(case)], variables)
-        return Question(script, soc=case.card)
+        # The checks of the install are slow, so they run only for a case that changes it.
+        areas = AREAS if case.missing or case.card != "A2" else ("checkpoint", "launch")
+        return Question(script, areas, soc=case.card)
 
     def _diagnose(self, case):
         doctor = doctor_for(self.stack.name)
@@ -106,23 +112,22 @@ def launches(stack, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def started(launches):
+    # Each start takes time, and without the rule's patch it would show nothing.
     return launches.start((*filter(launches.has_its_patch, ENFORCED), *UPSTREAM_DECIDES))
 
 
 def test_doctor_applies_each_rule_on_the_releases_that_need_it(launches):
-    wrong = [
-        case
-        for case in (*ENFORCED, *DOCTOR_ONLY)
-        if case.rule
-        and (case.rule in {each.rule for each in launches.diagnose(case)})
-        != launches.is_broken(case)
-    ]
+    wrong = []
+    for case in (each for each in (*ENFORCED, *DOCTOR_ONLY) if each.rule):
+        said = [str(each.finding) for each in launches.diagnose(case) if each.rule == case.rule]
+        if bool(said) != launches.is_broken(case) or not all(s.endswith(case.ends) for s in said):
+            wrong.append((case, said))
     assert not wrong, "\n".join(map(str, wrong))
 
 
 def test_doctor_and_the_start_up_check_give_the_same_verdict(launches, started):
     differences = [
-        f"{case}\n  doctor: {verdict}\n  server: {started[case] | {'needed': ...}}"
+        f"{case}\n  doctor: {verdict}\n  server: {started[case]}"
         for case in ENFORCED
         if case in started and not agree(case, verdict := launches.verdict(case), started[case])
     ]

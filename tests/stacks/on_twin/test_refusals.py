@@ -1,4 +1,4 @@
-"""Checkpoints that 0.13.0rc3 cannot run. unit/test_checkpoint.py has the rules themselves."""
+"""What 0.13.0rc3 cannot run, with and without the overlay. test_launch_rules.py has each rule."""
 
 import pytest
 
@@ -13,14 +13,14 @@ PRO_LAYERS = {"compress_ratios": [128, 128, 4, 128, 4, 0]}
 DSPARK = {"dspark_block_size": 5}
 
 
-def test_every_obstacle_is_named_in_one_line(image, tmp_path):
+def test_every_problem_is_named_in_one_line(image, tmp_path):
     model = write_model(tmp_path, TINY_V4 | FP8 | PRO_LAYERS | DSPARK)
     line = refusal(image, model, (*SMALL, *mtp(1)), PATCHED)
-    for cure in ("0.20.2rc1 or later", "ModelSlim W8A8", '"method": "dspark"'):
-        assert cure in line
+    for fix in ("0.20.2rc1 or later", "ModelSlim W8A8", '"method": "dspark"'):
+        assert fix in line
 
 
-def test_stock_starts_on_the_wrong_layers_and_drafter_and_has_no_cure_for_fp8(image, tmp_path):
+def test_stock_starts_on_the_wrong_layers_and_drafter_and_gives_no_advice_on_fp8(image, tmp_path):
     with api(image, write_model(tmp_path, TINY_V4 | PRO_LAYERS | DSPARK), (*SMALL, *mtp(1)), STOCK):
         pass
     assert "ModelSlim" not in failed_start(
@@ -40,11 +40,6 @@ _ON_A5 = """
 """
 
 
-@pytest.mark.parametrize(
-    ("variables", "message"),
-    [(PATCHED, "Ascend 950: use vllm-ascend 0.23.0"), (STOCK, "argument 'nope_dytpe'")],
-    ids=["patched", "stock"],
-)
-def test_an_ascend_950(image, checkpoint, variables, message):
-    done = run_python(image, _ON_A5, checkpoint(), status=1, **variables, **FORK)
-    assert message in done.stdout + done.stderr
+def test_stock_ends_in_an_unrelated_error_on_an_ascend_950(image, checkpoint):
+    done = run_python(image, _ON_A5, checkpoint(), status=1, **STOCK, **FORK)
+    assert "argument 'nope_dytpe'" in done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""What needs no vllm. stacks/every_stack/test_doctor.py has the rest."""
+"""`doctor`'s checks of a checkpoint, which need no vllm."""
 
 import json
 import shutil
@@ -112,6 +112,14 @@ def test_a_bad_config_is_named(doctor, tmp_path, text):
 def test_a_mistyped_value_in_the_config_is_named(doctor, tmp_path):
     report = doctor(write_headers(tmp_path, FLASH_SIZES | {"hidden_size": "4096"}), 0)
     assert "hidden_size in config.json is not a whole number" in report
+
+
+def test_a_rule_that_fails_is_reported_as_our_bug(doctor, tmp_path, monkeypatch):
+    monkeypatch.setattr("dsv4_patch.launch.rules.checkpoint.detect_revision", None)
+    report = doctor(write_headers(tmp_path), 0)
+    assert "the check revision failed with TypeError" in report
+    assert "a bug in dsv4-patch" in report
+    assert "its drafter is MTP" in report
 
 
 def test_a_path_that_is_no_folder_cannot_be_run(doctor, tmp_path):

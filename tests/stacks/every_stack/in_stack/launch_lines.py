@@ -19,12 +19,14 @@ from types import SimpleNamespace
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm_ascend import _build_info, utils
 from vllm_ascend.ascend_config import init_ascend_config
 
 import torch_npu
+from dsv4_patch.launch.rule import discover_rules
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.settings import Settings
 from dsv4_patch.overlay.start_up import Refusal, logger
@@ -33,7 +35,7 @@ parser = FlexibleArgumentParser()
 command = ServeSubcommand()
 serve = command.subparser_init(parser.add_subparsers(dest="subparser"))
 overlay = current_overlay()
-keys_read = set()
+keys_read, warnings = set(), []
 # The connectors import this, and only their worker side uses it.
 sys.modules["mooncake"] = sys.modules["mooncake.engine"] = SimpleNamespace(TransferEngine=None)
 
@@ -44,21 +46,20 @@ class Watched(dict):
         return super().get(key, default)
 
 
-class Warnings(logging.Handler):
-    def __init__(self):
-        super().__init__(logging.WARNING)
-        self.messages = []
-
-    def emit(self, record):
-        self.messages.append(record.getMessage())
+def keep_warning(record):
+    """A filter, because some releases remove a logger's handlers while they build the config."""
+    if record.levelno == logging.WARNING:
+        warnings.append(record.getMessage())
+    return True
 
 
 def become(variables, card, package):
     """Makes this fork look like a process that was started with these."""
     os.environ.update({"VLLM_ASCEND_DSV4_ENABLE": ""} | variables)
     overlay.settings = Settings.read(os.environ, overlay.patches)
-    for patch in filter(overlay.settings.why_off, overlay.patches):
-        overlay.undo(patch.name)
+    for patch in overlay.patches:
+        if overlay.settings.why_off(patch) or not overlay.fits(patch):
+            overlay.undo(patch.name)
     if package:
         overlay.upstream.roots["vllm_ascend"] = Path(package)
     if card == "A5":
@@ -86,14 +87,14 @@ def start(words):
 
 def outcome(words, **process):
     become(**process)
-    logger.addHandler(warnings := Warnings())
+    logger.addFilter(keep_warning)
     found = {"failure": "", "refusal": "", "needed": None}
     try:
         found["needed"] = start(words)
     except BaseException as error:
         found["failure"] = traceback.format_exc()[-600:]
         found["refusal"] = str(error) if isinstance(error, Refusal) else ""
-    return found | {"warnings": warnings.messages, "keys_read": sorted(keys_read)}
+    return found | {"warnings": warnings, "keys_read": sorted(keys_read)}
 
 
 def kind(action):
@@ -111,6 +112,9 @@ flags = {
 (folder / "flags.json").write_text(json.dumps(flags))
 # vllm inspects a model class in a new process, and keeps the answer for the forks.
 AsyncEngineArgs(model=str(folder / "v4")).create_model_config()
+# Every launch would import these again.
+get_quantization_config("fp8")
+discover_rules()
 for index, launch in enumerate(json.loads((folder / "launches.json").read_bytes())):
     if not os.fork():
         (folder / f"{index}.json").write_text(json.dumps(outcome(**launch)))
