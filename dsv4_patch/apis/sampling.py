@@ -1,13 +1,9 @@
-"""Rules about sampling that need no vllm. `params` is always vllm's SamplingParams."""
+"""Checks the values in vllm's SamplingParams, whichever endpoint they come from."""
 
-from hashlib import blake2b
 from typing import Any
 
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
-
-EXACT_SAMPLING = "exact-sampling"
-NEUTRAL_PENALTIES = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "repetition_penalty": 1.0}
 
 # These options have the same form in a request's body, so `check_options` can check them.
 _BODY_FIELDS = ("n", "top_k", "stop", "stop_token_ids", "allowed_token_ids", "bad_words")
@@ -15,19 +11,6 @@ _BODY_FIELDS = ("n", "top_k", "stop", "stop_token_ids", "allowed_token_ids", "ba
 _LARGEST_FLOAT = 1e30
 # A worker adds the prompt's length to a token count, and the sum must fit in 32 bits.
 _LARGEST_COUNT = 2**30
-
-
-def has_penalty(params: Any) -> bool:
-    return any(getattr(params, name) != neutral for name, neutral in NEUTRAL_PENALTIES.items())
-
-
-def seed_at(seed: int, position: int) -> int:
-    """Returns the seed for one token of a reply.
-
-    The seed depends only on the position, so batching and speculative decoding cannot change it.
-    """
-    digest = blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little") >> 1
 
 
 def check_values(params: Any, vocabulary_size: int, max_model_len: int) -> None:

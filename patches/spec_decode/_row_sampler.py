@@ -6,10 +6,10 @@ import torch
 from vllm import SamplingParams
 from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 
-from dsv4_patch.apis.sampling import has_penalty, seed_at
 from dsv4_patch.models.deepseek_v4.logits_processors import forbidden_token_mask
 from dsv4_patch.models.deepseek_v4.output_tokens import NO_TOKEN, PendingTokens
 from dsv4_patch.models.deepseek_v4.verification import Verified, verify
+from dsv4_patch.models.sampling import has_penalty, seed_at
 from dsv4_patch.patches._adapters.sampler import (
     SamplingMetadata,
     SamplingRunner,

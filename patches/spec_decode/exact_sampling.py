@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from dsv4_patch.apis.sampling import EXACT_SAMPLING
+from dsv4_patch.models.sampling import EXACT_SAMPLING
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._adapters.sampler import SamplingRunner, SpecDecodeMetadata
 from dsv4_patch.patches._seams import RUNNER

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Protocol
 
-from dsv4_patch.apis.sampling import EXACT_SAMPLING, NEUTRAL_PENALTIES
+from dsv4_patch.models.sampling import EXACT_SAMPLING, NEUTRAL_PENALTIES
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._adapters.front_end import GRAMMAR_FIELDS
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams

@@ -1,4 +1,4 @@
-from dsv4_patch.apis.sampling import seed_at
+from dsv4_patch.models.sampling import seed_at
 
 
 def test_the_choices_of_a_request_share_no_seed():
