@@ -6,6 +6,7 @@ flags.json.
 """
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -26,10 +27,11 @@ from vllm_ascend import _build_info, utils
 from vllm_ascend.ascend_config import init_ascend_config
 
 import torch_npu
+from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import discover_rules
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.settings import Settings
-from dsv4_patch.overlay.start_up import Refusal, logger
+from dsv4_patch.overlay.start_up import Refusal, logger, summary
 
 parser = FlexibleArgumentParser()
 command = ServeSubcommand()
@@ -58,7 +60,8 @@ def become(variables, card, package):
     os.environ.update({"VLLM_ASCEND_DSV4_ENABLE": ""} | variables)
     overlay.settings = Settings.read(os.environ, overlay.patches)
     for patch in overlay.patches:
-        if overlay.settings.why_off(patch) or not overlay.fits(patch):
+        # An opt-in patch that does not fit this release would add a warning of its own.
+        if overlay.settings.why_off(patch) or (patch.opt_in_group and not overlay.fits(patch)):
             overlay.undo(patch.name)
     if package:
         overlay.upstream.roots["vllm_ascend"] = Path(package)
@@ -112,9 +115,13 @@ flags = {
 (folder / "flags.json").write_text(json.dumps(flags))
 # vllm inspects a model class in a new process, and keeps the answer for the forks.
 AsyncEngineArgs(model=str(folder / "v4")).create_model_config()
-# Every launch would import these again.
+# Every launch would repeat this work.
 get_quantization_config("fp8")
 discover_rules()
+if not Probe.V1_RUNNER.is_found(overlay.upstream):
+    import_module("vllm_ascend.patch.worker")
+summary(overlay)
+gc.freeze()
 for index, launch in enumerate(json.loads((folder / "launches.json").read_bytes())):
     if not os.fork():
         (folder / f"{index}.json").write_text(json.dumps(outcome(**launch)))
