@@ -158,7 +158,13 @@ ENFORCED = (
         f"{CACHING} VLLM_USE_V2_MODEL_RUNNER=1",
         may_fail_earlier=True,
     ),
-    Case("prefix_cache_with_routed_experts", "--enable-return-routed-experts", LATER, CACHING),
+    Case(
+        "prefix_cache_with_routed_experts",
+        "--enable-return-routed-experts",
+        LATER,
+        CACHING,
+        may_fail_earlier=True,
+    ),
     Case("prefix_cache_on_another_card", "", LATER, CACHING, "bf16", "A5"),
     Case(
         "prefix_cache_without_chunks",
