@@ -139,11 +139,7 @@ class ScriptedWorker(worker_base.WorkerBase):
         drafts = {
             name: len(self.step.scheduled_spec_decode_tokens.get(name, ())) for name in scheduled
         }
-        masks = {}
-        if grammar_output:
-            rows = iter(grammar_output.grammar_bitmask)
-            for name in grammar_output.structured_output_request_ids:
-                masks[name] = [next(rows) for _ in range(1 + drafts[name])]
+        masks = self._masks(grammar_output, drafts) if grammar_output else {}
         sampled = {
             name: self.recitals[name].speak(
                 self.computed[name] + count, drafts[name], masks.get(name, ())
@@ -159,6 +155,18 @@ class ScriptedWorker(worker_base.WorkerBase):
         decoding = [name for name in self.decoding if name in self.recitals]
         drafts = [self.recitals[name].upcoming(self.draft_count) for name in decoding]
         return DraftTokenIds(decoding, drafts)
+
+    def _masks(self, grammar_output, drafts):
+        """Each request's bitmask rows. Later releases pad them to one block of a fixed size."""
+        names = grammar_output.structured_output_request_ids
+        bitmask = grammar_output.grammar_bitmask
+        block = 1 + self.draft_count
+        is_padded = len(bitmask) == len(names) * block
+        masks, start = {}, 0
+        for name in names:
+            masks[name] = bitmask[start : start + 1 + drafts[name]]
+            start += block if is_padded else 1 + drafts[name]
+        return masks
 
     def _recital(self, request):
         extras = request.sampling_params.extra_args or {}
