@@ -17,5 +17,7 @@ def _collect_unless_vllm_asks(generation=2):
 gc.collect = _collect_unless_vllm_asks
 # Collecting less often takes a sixth off importing vllm.
 gc.set_threshold(200_000)
+# Otherwise a forked process's first collection copies every page that it shares with its parent.
+os.register_at_fork(before=gc.freeze)
 # vllm's processes wait for each other by spinning on this call, which takes a whole core each.
 os.sched_yield = lambda: time.sleep(0.0005)

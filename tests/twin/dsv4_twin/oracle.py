@@ -7,18 +7,21 @@ rounding. So at a tie, and only there, the oracle takes the engine's choice.
 import json
 import sys
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
 
 from dsv4_twin.checkpoint import CONFIG
 from dsv4_twin.longcat.reference import LongcatReference
+from dsv4_twin.recorder import load_rank
 from dsv4_twin.reference import Reference
 
 # In standard deviations of a row's scores, and in int8 steps.
 SELECTION_TIE = 1e-3
 ROUNDING_TIE = 2e-3
+# Comparing these first rules out most candidates cheaply.
+_FIRST_COLUMNS = 8
 WINDOW = CONFIG["sliding_window"]
 
 
@@ -33,40 +36,49 @@ class Run:
 
     def __init__(self, folder):
         self.tokens = json.loads(Path(folder, "tokens.json").read_bytes())
-        self._ranks = [torch.load(path) for path in sorted(Path(folder).glob("*.pt"))]
+        self._ranks = [load_rank(path) for path in sorted(Path(folder).glob("*.pt"))]
 
     def by_position(self, kind, request):
         return next(rank[kind][request] for rank in self._ranks if request in rank[kind])
 
     def rows(self, kind, request):
-        """The last token was sampled and never read."""
+        """The records of every position except the last, whose token was never an input."""
         found = self.by_position(kind, request)
         return torch.stack([found[position] for position in range(len(self.tokens[request]) - 1)])
 
     def round_as_the_engine(self):
-        by_width = {}
-        for rank in self._ranks:
-            for codes, scales in rank["roundings"]:
-                by_width.setdefault(codes.shape[1], []).append((codes, scales))
         tables = {}
-        for width, calls in by_width.items():
-            codes, scales = map(torch.cat, zip(*calls, strict=True))
+        for width in {width for rank in self._ranks for width in rank["roundings"]}:
+            parts = (rank["roundings"][width] for rank in self._ranks if width in rank["roundings"])
+            values, scales = map(torch.cat, zip(*parts, strict=True))
             scales, order = scales.nan_to_num().sort()
-            tables[width] = codes[order], scales
+            tables[width] = values[order], scales
         return lambda rows, scales: _round(rows / scales, scales, *tables[rows.shape[1]])
 
 
-def _round(exact, scales, engine_codes, engine_scales):
-    """The engine's codes for a row are found by its scale, and taken if they round it too."""
-    codes = exact.round()
-    is_tied = ((exact - codes).abs() > 0.5 - ROUNDING_TIE).any(dim=1)
+def _round(exact, scales, engine_values, engine_scales):
+    """Rounds rows to int8. A row with a tie takes the engine's values, if they fit it.
+
+    The engine's candidates for a row are those with the same scale. The last that fits is taken.
+    """
+    rounded = exact.round()
+    is_tied = ((exact - rounded).abs() > 0.5 - ROUNDING_TIE).any(dim=1)
     low, high = (torch.searchsorted(engine_scales, scales[:, 0] * (1 + d)) for d in (-2e-5, 2e-5))
-    for row in is_tied.nonzero()[:, 0].tolist():
-        candidates = engine_codes[low[row] : high[row]].float()
-        fitting = candidates[(candidates - exact[row]).abs().amax(dim=1) <= 0.5 + ROUNDING_TIE]
-        if len(fitting):
-            codes[row] = fitting[-1]
-    return codes
+    # Most rows have one candidate. Rows that the SwiGLU limit has clamped have thousands.
+    rows = (is_tied & (high - low == 1)).nonzero()[:, 0]
+    rows = rows[_fit(engine_values[low[rows]], exact[rows])]
+    rounded[rows] = engine_values[low[rows]].float()
+    for row in (is_tied & (high - low > 1)).nonzero()[:, 0].tolist():
+        candidates = engine_values[low[row] : high[row]]
+        candidates = candidates[_fit(candidates[:, :_FIRST_COLUMNS], exact[row, :_FIRST_COLUMNS])]
+        if len(fitting := candidates[_fit(candidates, exact[row])]):
+            rounded[row] = fitting[-1]
+    return rounded
+
+
+def _fit(values, exact):
+    """Whether each row of int8 values is a rounding of the exact values."""
+    return (values - exact).abs_().amax(dim=1) <= 0.5 + ROUNDING_TIE
 
 
 class _SelectAsTheEngine:
@@ -89,7 +101,9 @@ class _SelectAsTheEngine:
         return torch.where((is_tie & is_choice)[:, None], theirs, chosen[0])[None]
 
 
+@lru_cache(maxsize=8)
 def _target(reference, run, request):
+    """The logits and residual streams. A test often asks about a run's logits, then its drafts."""
     indexers = [each for name, each in reference.target.named_modules() if name.endswith("indexer")]
     with ExitStack() as hooks:
         for indexer, selections in zip(
@@ -101,14 +115,16 @@ def _target(reference, run, request):
         return reference.run(run.tokens[request][:-1])
 
 
+@lru_cache(maxsize=1)
 def _prepare(checkpoint, run):
+    _target.cache_clear()
     reference, run = reference_for(Path(checkpoint)), Run(run)
     reference.round = run.round_as_the_engine()
     return reference, run
 
 
 def _errors(pairs):
-    """By row, with NaN as the worst there is."""
+    """Summarises each row's largest difference. NaN counts as infinite."""
     errors = torch.cat([(a - b).abs().amax(dim=-1) for a, b in pairs]).nan_to_num(
         torch.inf, torch.inf
     )
@@ -123,7 +139,7 @@ def logit_error(checkpoint, run):
 
 
 def resumed_error(checkpoint, run):
-    """Of the rows that were computed after a hit, for a model with no indexer."""
+    """Compares the positions that were computed after a prefix hit. The model has no indexer."""
     reference, run = _prepare(checkpoint, run)
     expected = {request: reference.run(tokens[:-1])[0] for request, tokens in run.tokens.items()}
     return _errors(
@@ -135,7 +151,7 @@ def resumed_error(checkpoint, run):
 
 
 def selection_error(checkpoint, run):
-    """Where there is a choice: how many of the first indexer's entries are not the oracle's."""
+    """Counts the entries that the first indexer chose and the oracle did not, at each position."""
     (reference, run), chosen = _prepare(checkpoint, run), []
     indexer = next(
         each for name, each in reference.target.named_modules() if name.endswith("indexer")
@@ -163,7 +179,7 @@ def _dspark_pairs(reference, run, request):
         for layer in layers:
             keep = layer.register_forward_hook(lambda it, _, out: outputs[it].append(out[0]))
             hooks.enter_context(keep)
-        _target(reference, run, request)
+        _target.__wrapped__(reference, run, request)
     context = dspark.context([torch.cat(each) for each in outputs.values()])
     for position, rows in run.by_position("drafts", request).items():
         if position < len(context):
@@ -191,7 +207,7 @@ def _mtp_pairs(reference, run, request):
 
 
 def difference(run, other):
-    """Between two engines that were given the same prompts."""
+    """Compares two engines that were given the same prompts."""
     run, other = Run(run), Run(other)
     return _errors(
         (run.rows("logits", mine), other.rows("logits", theirs))
@@ -200,7 +216,7 @@ def difference(run, other):
 
 
 def resumed_difference(run, cold):
-    """Of the rows that were computed after a hit."""
+    """Compares the positions that were computed after a prefix hit with a run that had none."""
     return _errors(_shared_rows("logits", Run(run), Run(cold)))
 
 

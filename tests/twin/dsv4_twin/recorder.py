@@ -1,11 +1,14 @@
 """Records a real worker's logits, draft logits and steps. It changes nothing that is computed."""
 
 from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
 
 import torch
 
 from dsv4_twin import ledger
+
+RECORDS = ("logits", "selections", "drafts")
 
 
 class Recording:
@@ -37,8 +40,10 @@ class Recorder:
     def save(self, folder):
         """Returns this rank's summary. The tensors go to a file, for the oracle."""
         recording, rank = self._recording, torch.distributed.get_rank()
-        kept = {name: dict(getattr(recording, name)) for name in ("logits", "selections", "drafts")}
-        torch.save(kept | {"roundings": ledger.choices["roundings"]}, Path(folder, f"{rank}.pt"))
+        kept = {name: _packed(getattr(recording, name)) for name in RECORDS}
+        torch.save(
+            kept | {"roundings": _by_width(ledger.choices["roundings"])}, Path(folder, f"{rank}.pt")
+        )
         counts = {"launches": ledger.launches, "bytes": ledger.operand_bytes}
         return {
             "steps": recording.steps,
@@ -100,6 +105,36 @@ class Recorder:
             return drafts
 
         drafter._propose, drafter.model.compute_logits = propose_and_record, keep_logits
+
+
+def load_rank(path):
+    """Reads a file that `Recorder.save` has written."""
+    saved = torch.load(path)
+    for name in RECORDS:
+        saved[name] = {
+            request: dict(pair for each in stacks for pair in zip(*each, strict=True))
+            for request, stacks in saved[name].items()
+        }
+    return saved
+
+
+def _packed(records):
+    """Stacks each request's records, as many small tensors save and load slowly."""
+
+    def stacks(by_position):
+        for _, alike in groupby(by_position.items(), lambda item: item[1].shape):
+            positions, tensors = zip(*alike, strict=True)
+            yield positions, torch.stack(tensors)
+
+    return {request: list(stacks(by_position)) for request, by_position in records.items()}
+
+
+def _by_width(roundings):
+    """Joins the int8 values and the scales of all calls that had rows of one width."""
+    calls = defaultdict(list)
+    for values, scales in roundings:
+        calls[values.shape[1]].append((values, scales))
+    return {width: [*map(torch.cat, zip(*each, strict=True))] for width, each in calls.items()}
 
 
 def _by_layer(calls, tokens):

@@ -12,7 +12,7 @@ from dsv4_twin.dspark import DSpark
 from dsv4_twin.tensors import dequantised, stored_in
 
 # Its attention is quadratic in what it is given at once.
-_TOKENS_AT_ONCE = 512
+_TOKENS_AT_ONCE = 256
 _QUANTISED = ("q_a_proj", "q_b_proj", "self_attn.kv_proj", "gate_proj", "up_proj", "down_proj")
 
 

@@ -16,12 +16,13 @@ from dsv4_twin.ops.contract import (
 )
 
 WINDOW, WIDTH, SELECTED, WORK_SPLIT = 128, 512, 512, 1024
-_QUERIES_AT_ONCE = 128
+# The indexer has 8 times as many heads, so it takes fewer queries to fill the CPU's cache.
+_ATTENTION_QUERIES, _INDEXER_QUERIES = 128, 32
 _NO_LIMIT = 2**63 - 1
 
 
 def work_split(**_):
-    """It only shares work between cores, so a stale one is invisible here."""
+    """Metadata that shares work between cores. The twin cannot notice a stale one."""
     return torch.zeros(WORK_SPLIT, dtype=torch.int32)
 
 
@@ -52,7 +53,7 @@ def sparse_attention(
             output[row] = _attend(q[row, None], keys, visible, sinks, softmax_scale)
         return output, q.new_empty(0)
     require_settings(rest, ori_win_left=WINDOW - 1)
-    for request, rows, positions in _queries(cu_seqlens_q.tolist(), seqused_kv):
+    for request, rows, positions in _queries(cu_seqlens_q.tolist(), seqused_kv, _ATTENTION_QUERIES):
         oldest, end = max(0, int(positions[0]) - WINDOW + 1), int(positions[-1]) + 1
         keys = read_rows(ori_kv, ori_block_table[request], oldest, end)
         age = positions[:, None] - torch.arange(oldest, end)
@@ -69,7 +70,7 @@ def sparse_attention(
 
 def _attend(queries, keys, visible, sinks, scale):
     keys = keys[:, 0].float()
-    scores = (queries.float() @ keys.T * scale).masked_fill(~visible[:, None], -torch.inf)
+    scores = (queries.float() @ keys.T).mul_(scale).masked_fill_(~visible[:, None], -torch.inf)
     with_sinks = torch.cat((scores, sinks[:, None].expand(len(scores), -1, 1)), dim=-1)
     return (with_sinks.softmax(dim=-1)[..., :-1] @ keys).to(queries.dtype)
 
@@ -100,19 +101,19 @@ def lightning_indexer(
     require(query.shape[1:] == (64, 128) and key.shape[2:] == (1, 128), "64 heads of width 128")
     require(1 <= sparse_count <= 2048 and len(metadata) == WORK_SPLIT, "up to 2048, and metadata")
     require_pages(key)
-    codes, half = (torch.float32, torch.float32) if EXACT else (torch.int8, torch.float16)
-    require(query.dtype == key.dtype == codes, "int8 queries and keys")
+    quantised, half = (torch.float32, torch.float32) if EXACT else (torch.int8, torch.float16)
+    require(query.dtype == key.dtype == quantised, "int8 queries and keys")
     require(weights.dtype == query_dequant_scale.dtype == key_dequant_scale.dtype == half, "fp16")
 
     output = torch.full((len(query), 1, sparse_count), -1, dtype=torch.int32)
     starts = [0, *actual_seq_lengths_query.tolist()]
-    for request, rows, positions in _queries(starts, actual_seq_lengths_key):
+    for request, rows, positions in _queries(starts, actual_seq_lengths_key, _INDEXER_QUERIES):
         available = (positions[:, None] + 1) // cmp_ratio
         keys, key_scales = (
             read_rows(cache, block_table[request], 0, int(available[-1])).float()
             for cache in (key, key_dequant_scale)
         )
-        products = (query[rows].float() @ keys[:, 0].T / 1024).to(half).relu().float()
+        products = (query[rows].float() @ keys[:, 0].T).div_(1024).to(half).relu_().float()
         head_weights = (weights[rows] * query_dequant_scale[rows]).float()
         scores = (head_weights[:, None] @ products)[:, 0] * key_scales[:, 0]
         # NaN would outrank the mask, and the kernel never returns a later entry.
@@ -127,7 +128,7 @@ def lightning_indexer_v2(
     topk, quant_mode, cu_seqlens_q, seqused_k, cmp_residual_k, cmp_ratio, layout_q, layout_k,
     mask_mode, return_value, **rest,
 ):  # fmt: skip
-    """The same kernel, given each length as whole entries and a remainder."""
+    """Runs the first version's kernel. Each length is given as whole entries and a remainder."""
     require((quant_mode, layout_k) == (2, "PA_BBND"), "int8 and paged keys")
     return lightning_indexer(
         **rest, actual_seq_lengths_query=cu_seqlens_q[1:], sparse_count=topk, cmp_ratio=cmp_ratio,
@@ -137,11 +138,11 @@ def lightning_indexer_v2(
     )  # fmt: skip
 
 
-def _queries(starts, lengths):
+def _queries(starts, lengths, at_once):
     """Runs of rows, with their positions: a request's queries are its last tokens."""
     for request, (first, last) in enumerate(pairwise(starts)):
         length = int(lengths[request])
         # A padding request has no length.
-        for row in range(first, last if length else first, _QUERIES_AT_ONCE):
-            stop = min(last, row + _QUERIES_AT_ONCE)
+        for row in range(first, last if length else first, at_once):
+            stop = min(last, row + at_once)
             yield request, slice(row, stop), torch.arange(row, stop) + length - last

@@ -6,8 +6,10 @@ vllm-ascend's own worker builds the model and reports its KV cache groups. Only 
 import re
 from copy import copy as shallow_copy
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
+from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, DraftTokenIds
 from vllm_ascend.worker.worker import NPUWorker
 
@@ -64,7 +66,9 @@ class LedgerWorker(NPUWorker):
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
-        super().load_model()
+        # No weight is ever read, and random ones take half a second to make.
+        with mock.patch.object(DummyModelLoader, "load_weights"):
+            super().load_model()
         # The engine is about to lower the block size to that of the smallest group.
         self._entries_per_block = self.cache_config.block_size
 
