@@ -21,7 +21,7 @@ from support.launching import (
 )
 
 FLAGS = (*SMALL, *V4_FLAGS)
-WHEEL_CURE = "Use the official image, or copy those folders from the sdist"
+WHEEL_FIX = "Use the official image, or copy those folders from the sdist"
 
 
 def copy_to_edit(folder, package):
@@ -77,26 +77,30 @@ def test_stock_refuses_each_flag(image, v4, flags):
     assert re.search(r"Error: .*deepseek_v4", log)
 
 
-def test_a_missing_variable_gets_one_line_with_the_cure(image, v4):
+def test_a_missing_variable_gets_one_line_with_the_fix(image, v4):
     assert refusal(image, v4, FLAGS, OVERLAY_ON).endswith("export USE_MULTI_BLOCK_POOL=1")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("variables", [PATCHED, OVERLAY_ON], ids=["with", "without the variable"])
-def test_the_broken_wheel_gets_one_line_with_the_cure(image, v4, broken_wheel, variables):
-    assert WHEEL_CURE in refusal(image, v4, FLAGS, variables | broken_wheel)
+def test_the_broken_wheel_gets_one_line_with_the_fix(image, v4, broken_wheel, variables):
+    assert WHEEL_FIX in refusal(image, v4, FLAGS, variables | broken_wheel)
 
 
 @pytest.mark.slow
-def test_on_stock_both_end_in_a_traceback_with_no_cure(image, v4, broken_wheel):
-    for variables in ({}, STOCK | broken_wheel):
+def test_on_stock_both_end_in_a_traceback_with_no_fix(image, v4, broken_wheel):
+    for variables, symptom in (
+        ({}, "model type `deepseek_v4` but Transformers does not recognize"),
+        (STOCK | broken_wheel, "No module named 'vllm_ascend.models.layer'"),
+    ):
         log = failed_start(image, v4, SMALL, variables)
         assert "Traceback" in log
+        assert symptom in log
         assert not re.search("USE_MULTI_BLOCK_POOL|sdist", log)
 
 
 @pytest.mark.slow
-def test_a_drifted_target_stops_a_v4_server_and_names_the_way_out(image, v4, drifted):
+def test_a_drifted_target_stops_a_v4_server_and_names_the_workaround(image, v4, drifted):
     line = refusal(image, v4, FLAGS, PATCHED | drifted)
     assert "chat-completions is drifted" in line
     assert "OpenAIServingChat.chat_completion_stream_generator differs" in line
@@ -107,7 +111,9 @@ def test_a_drifted_target_stops_a_v4_server_and_names_the_way_out(image, v4, dri
 
 
 @pytest.mark.slow
-def test_the_way_out_starts_it_and_other_models_need_none(image, v4_with_template, llama, drifted):
+def test_the_workaround_starts_it_and_other_models_need_none(
+    image, v4_with_template, llama, drifted
+):
     skip = {"VLLM_ASCEND_DSV4_SKIP": "chat-completions"}
     launches = ((v4_with_template, FLAGS, PATCHED | skip), (llama, SMALL, OVERLAY_ON))
     for model, flags, variables in launches:

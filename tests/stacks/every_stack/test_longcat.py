@@ -24,7 +24,7 @@ TWO_RANKS = (*EAGER, "--tensor-parallel-size", "2")
 
 
 def prompts(*lengths):
-    """With an EOS at the start, twice in a row, at and around a block's edge, and at the end."""
+    """Prompts with an EOS at the start, twice in a row, around a block's edge, and at the end."""
     places = (0, 7, 8, 20, 23, 126, 158, 159, 255)
     return [
         [EOS if n in (*places, len(prompt) - 1) else token for n, token in enumerate(prompt)]
@@ -118,7 +118,7 @@ def test_longcat_in_int8(longcat, oracle):
         run = server.generate(prompts(100), 4)
     # This oracle does not round activations. One wrong expert or table gives about 1.
     assert oracle.logit_error(server.checkpoint, run).median < 0.1
-    with pytest.raises(ServerExited, match="KeyError"):
+    with pytest.raises(ServerExited, match=r"KeyError: .*fused_qkv_a_proj\.weight"):
         longcat((*EAGER, *W8A8), without("longcat-packed-modules"), ("--w8a8",)).__enter__()
 
 
@@ -149,7 +149,7 @@ def test_plain_longcat_flash_compiled(longcat, error):
     [
         ("longcat-layer-names", "should only contain one integer"),
         ("longcat-zero-experts", "moe_gating_top_k|zero_expert_output"),
-        ("longcat-config", "assert config.zero_expert_type|not initialized|KeyError"),
+        ("longcat-config", r"not initialized from checkpoint: .*layers\.\d\d\."),
     ],
 )
 def test_plain_longcat_fails_without(longcat, patch, symptom):

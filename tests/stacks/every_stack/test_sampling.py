@@ -40,7 +40,7 @@ def tokens_of(engine, requests):
 
 
 def deviation_with(engine, drafts, replies, **options):
-    """Of replies of 24 tokens, from the target's distribution."""
+    """How far replies of 24 tokens are from the target's distribution."""
     options |= {"max_tokens": 24}
     requests = [([ord("ad"[number % 2])], options) for number in range(replies)]
     engine.tell_worker("seed_noise", drafts)
@@ -87,7 +87,7 @@ def test_the_sampled_distribution_is_the_targets(engine, drafts):
 
 @pytest.mark.releases(">=0.35.0rc1")
 def test_the_v2_runners_distribution_is_the_targets(engine):
-    """Its kernels are slow in the interpreter, so the full test is weekly."""
+    """The V2 runner's kernels are slow in the interpreter, so the full test is weekly."""
     assert deviation_with(engine, 2, 6) < MOST_DEVIATIONS
 
 
@@ -130,7 +130,7 @@ def test_options_hold_across_a_preemption(engine):
 
 
 def survives_nan(engine):
-    """With the guard, the NaN counts as 0 and the reply goes on with the other logits."""
+    """Whether a NaN logit counts as 0, so that the reply goes on with the other logits."""
     requests = [([ord("!")], {"temperature": each, "max_tokens": 4}) for each in (0.02, 0, 0.02)]
     try:
         sampled = tokens_of(engine, requests)
@@ -148,7 +148,7 @@ def test_a_nan_among_the_logits_changes_no_other_token(engine):
 def test_a_large_batch_stops_the_drafter_without_its_patch(stack):
     with start(stack, MOST_DRAFTS, is_async=False) as engine:
         engine.tell_worker("undo", "draft-slots")
-        with pytest.raises(NoAnswer):
+        with pytest.raises(NoAnswer, match=r"index \d+ is out of bounds .* size 128"):
             deviation_with(engine, MOST_DRAFTS, 32)
 
 

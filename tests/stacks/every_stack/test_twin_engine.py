@@ -28,7 +28,7 @@ def has_first_dspark(stack):
 
 @pytest.fixture(scope="module", params=RELEASES)
 def start(stack, twin):
-    """With one rank in the engine's own process, where a probe can reach the scheduler."""
+    """Starts one rank in the engine's own process, where a probe can reach the scheduler."""
     if has_first_dspark(stack):
         drafter, written_with = (*dspark(5), *W8A8), ("--dspark", "--w8a8")
     else:
@@ -60,14 +60,17 @@ def replies(server):
     ]
 
 
-def check_resets(server):
-    tokens, logprobs = replies(server)
-    server.probe("force_resets_after", *RESET_STEPS)
-    after_resets = replies(server)
-    assert int(server.probe("forced_resets")[0]) == len(RESET_STEPS)
-    assert after_resets[0] == tokens
+def assert_same(found, expected):
+    assert found[0] == expected[0]
     # With int8 activations, another chunking can break a rounding tie the other way.
-    assert after_resets[1] == pytest.approx(logprobs, abs=0.05)
+    assert found[1] == pytest.approx(expected[1], abs=0.05)
+
+
+def check_resets(server):
+    expected = replies(server)
+    server.probe("force_resets_after", *RESET_STEPS)
+    assert_same(replies(server), expected)
+    assert int(server.probe("forced_resets")[0]) == len(RESET_STEPS)
 
 
 def test_forced_resets_change_no_reply(server):
@@ -84,9 +87,11 @@ def test_nor_with_synchronous_scheduling(stack, start):
 @pytest.mark.releases("<0.27.1rc1")
 def test_without_its_patch_a_reset_loses_tokens_or_logprobs(start):
     with start(variables=without("forced-reset")) as server:
-        replies(server)
+        expected = replies(server)
+        server.probe("force_resets_after", *RESET_STEPS)
+        # The reply differs, the engine stops, or a prompt has None for its logprobs.
         with pytest.raises((AssertionError, RuntimeError, TypeError)):
-            check_resets(server)
+            assert_same(replies(server), expected)
 
 
 @pytest.mark.releases(">=0.20.2rc1")
@@ -114,7 +119,8 @@ def test_without_its_patch_they_are_not_loaded(start):
 @pytest.mark.weekly
 @pytest.mark.releases("==0.26.0rc1")
 def test_without_its_patch_one_process_cannot_start(start):
-    with pytest.raises(ServerExited, match="KeyError"), start(variables=without("one-process")):
+    stopped = pytest.raises(ServerExited, match=r"_dsv4_block_sizes\(\)(.*\n){2}.*KeyError: \d")
+    with stopped, start(variables=without("one-process")):
         pass
 
 

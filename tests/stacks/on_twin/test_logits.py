@@ -1,10 +1,11 @@
 """The target model against transformers."""
 
 import json
+import re
 
 import pytest
 
-from devkit.server import FORK, mtp
+from devkit.server import FORK, ServerExited, mtp
 from devkit.twin import TOLERANCE, W8A8, random_prompts, serve_on_twin
 from support.launching import PATCHED, STOCK, without
 from support.twin import CLEARLY_WRONG, EAGER, has_mixed_batch
@@ -103,10 +104,9 @@ def test_config_values_that_are_not_flashs(twin, oracle):
 
 @slow
 def test_stock_builds_flashs_shapes_from_the_official_keys(twin):
-    with (
-        pytest.raises(Exception, match=r"size|shape"),
-        twin(EAGER, STOCK, ("--official-keys-only",)),
-    ):
+    """Stock's experts are 2,048 wide, like Flash's, and the checkpoint's are 64."""
+    symptom = re.escape("length (2048) exceeds dimension size (64)")
+    with pytest.raises(ServerExited, match=symptom), twin(EAGER, STOCK, ("--official-keys-only",)):
         pass
 
 
