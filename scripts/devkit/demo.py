@@ -57,7 +57,7 @@ def main() -> int:
 
 
 def _demonstrate(folder: Path, keep_serving: bool) -> int:
-    _say(f"{_SCRIPTED}\n\n1. Build the base image for a CPU: vllm-ascend {RC3} and its vllm")
+    _say(f"{_SCRIPTED}\n\n1. Build vllm-ascend {RC3} and its vllm for a CPU")
     image = Image.create(RC3, folder / "image")
     model = write_model(folder / "DeepSeek-V4-tiny", TINY_V4)
     _say(f"  ready in {image.stack}\n\n2. Try the V4 flags on the stock image")

@@ -63,7 +63,7 @@ def device_ir(variant: Variant, soc: str, folder: Path) -> str:
 
 
 def spare_share(ir: str) -> float:
-    """Of whichever on-chip memory is fullest."""
+    """The share of the fullest on-chip memory that is still free."""
     buffers = _BUFFER.findall(ir)
     if not buffers or len(buffers) != ir.count("pointer_cast("):
         raise Rejected("its memory plan cannot be read")
@@ -76,7 +76,7 @@ def spare_share(ir: str) -> float:
 
 
 def check(soc: str, folder: Path) -> bool:
-    """It also packs what it made, and reads that back."""
+    """Checks the kernels for one SoC. The results are also packed, and read back."""
     files, all_fit = {}, True
     for variant in published_variants():
         try:

@@ -11,7 +11,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def on_loopback_only(*command: str | Path) -> list[str | Path]:
-    """It needs unprivileged user namespaces, or root."""
+    """Wraps a command. Running it needs unprivileged user namespaces, or root."""
     return ["unshare", "--map-root-user", "--net", sys.executable, "-I", __file__, *command]
 
 

@@ -21,7 +21,7 @@ V4_FLAGS = (
     *("--tokenizer-mode", "deepseek_v4", "--tool-call-parser", "deepseek_v4"),
     *("--enable-auto-tool-choice", "--reasoning-parser", "deepseek_v4"),
 )
-# The production line, but for one rank and no CPU binding.
+# The production launch command, except that it has one rank and no CPU binding.
 PRODUCTION_FLAGS = (
     *("--max_model_len", "131072", "--max-num-batched-tokens", "8192", "--max-num-seqs", "16"),
     *("--tensor-parallel-size", "1", "--enable-expert-parallel", "--quantization", "ascend"),

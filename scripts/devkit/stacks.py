@@ -68,7 +68,7 @@ def stack_prefix(name: str) -> Path:
 
 
 def oracle_python() -> Path:
-    """A Python whose transformers has DeepSeek-V4, which the base image's is too old for."""
+    """A Python whose transformers has DeepSeek-V4. The one in 0.13.0rc3's stack is too old."""
     base = stack_prefix(RC3) / "bin" / "python"
 
     def build(folder: Path) -> None:

@@ -69,7 +69,7 @@ class Run:
     hit_tokens: int
 
     def only(self, index: int) -> "Run":
-        """For judging one request alone."""
+        """Returns this run with only one of its requests."""
         folder = Path(mkdtemp(prefix="run-", dir=self.folder.parent))
         for rank in self.folder.glob("*.pt"):
             (folder / rank.name).symlink_to(rank)
@@ -79,7 +79,7 @@ class Run:
 
     @property
     def steps(self) -> list[list[list[int]]]:
-        """For each step, each request's first position and number of tokens."""
+        """Lists each step's requests, as their first position and number of tokens."""
         return list(self.ranks[0]["steps"])
 
 
@@ -149,7 +149,7 @@ def serve_on_twin(
 
 
 class Error(NamedTuple):
-    """Of each row's largest difference in a logit. The logits' standard deviation is about 1."""
+    """Sums up each position's largest logit error. The logits' standard deviation is about 1."""
 
     worst: float
     median: float

@@ -1,4 +1,4 @@
-"""The base image and its servers, which all the tests share."""
+"""The 0.13.0rc3 image and its servers, which all the tests share."""
 
 from functools import cache
 
@@ -36,7 +36,7 @@ def v4_with_template(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
-    """Its tokenizer has no DSML token."""
+    """A model whose tokenizer has no DSML token."""
     folder = write_model(tmp_path_factory.mktemp("llama"), TINY_LLAMA, PLAIN_TEMPLATE)
     tokenizer = folder / "tokenizer.json"
     tokenizer.write_bytes(tokenizer.read_bytes().replace("｜DSML｜".encode(), b"<unused>"))

@@ -20,7 +20,7 @@ def test_stock_refuses_a_forced_choice(stock, choice):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_what_async_drafts_cannot_do_is_refused_with_the_way_out(production, stock, stream):
+def test_what_async_drafts_cannot_do_is_refused_with_the_workaround(production, stock, stream):
     message = production.refusal(stream=stream, **JSON_MODE)
     assert message.startswith("response_format")
     assert "without --async-scheduling" in message
@@ -47,7 +47,7 @@ def test_on_stock_the_second_grammar_back_end_stops_the_engine(image, v4_with_te
 
 
 def test_the_images_anthropic_client_runs_no_cut_off_call(image, production):
-    """Its tool runner ignores the stop reason, and completes the arguments."""
+    """That client's tool runner ignores the stop reason, and completes the arguments."""
     source = """
         import sys
         import anthropic

@@ -24,7 +24,7 @@ LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 @contextmanager
 def ray_cluster(image):
-    """Its node has never heard of the switch, and has a SKIP of its own."""
+    """Starts a Ray node that lacks the overlay's switch, and has a SKIP of its own."""
     pip_install(image.python, "--no-deps", RAY)
     # Without this file Ray asks the cloud metadata services who it runs on, even with reports off.
     (image.folder / "ray_bootstrap_config.yaml").write_text("{}")

@@ -13,7 +13,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in C
 
 
 def typed(value):
-    """For comparing JSON: in Python, 1 == 1.0 == True."""
+    """Makes JSON values compare by type too, as in Python 1 == 1.0 == True."""
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 

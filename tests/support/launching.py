@@ -55,7 +55,7 @@ def execute(image, *command, status=0, **variables):
 
 
 def run_python(image, source, *arguments, **variables):
-    """From a file, so that spawned children can import it."""
+    """Runs the source from a file, so that spawned children can import it."""
     script = image.folder / "script.py"
     script.write_text(dedent(source))
     return execute(image, image.python, script, *arguments, **variables)

@@ -13,7 +13,7 @@ from support.table_model import (
     logprobs_after,
 )
 
-# A true sampler stays under this but for about one seed in a million.
+# A true sampler stays under this, except for about one seed in a million.
 MOST_DEVIATIONS = 6
 A, B, C, D, E, F = b"abcdef"
 
@@ -135,7 +135,7 @@ CASES = {
 
 
 def choices_of(reply, options):
-    """Each as it stands at its end."""
+    """Returns each of a reply's choices in its final state."""
     choices = {}
     for piece in (choice for output in reply["outputs"] for choice in output["choices"]):
         if options.get("output_kind") == "DELTA" and (before := choices.get(piece["index"])):

@@ -63,7 +63,7 @@ class Servers(ExitStack):
 
     @cached_property
     def synchronous(self):
-        """It speaks up to four tokens a step, stores responses, and has a 0731 checkpoint."""
+        """A server of a 0731 model that stores responses, and gives up to four tokens per step."""
         model = write_model(self._folder / "july", TINY_V4)
         (model / "encoding").mkdir()
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")

@@ -64,7 +64,7 @@ def logprobs_after(token):
 
 
 def distribution(prompt, reply, options):
-    """Of the next token, in the order in which vllm documents its options."""
+    """The next token's distribution. Options apply in the order that vllm documents."""
     raw = logits_after([*prompt, *reply][-1])
     bias = {int(token): value for token, value in options.get("logit_bias", {}).items()}
     # The other tokens are too unlikely ever to be sampled.
@@ -115,7 +115,7 @@ def deviation(samples):
 
 
 class TableEngine:
-    """Its methods are those of dsv4_twin.sampling.engine.Engine."""
+    """Calls the methods of a dsv4_twin.sampling.engine.Engine in another process."""
 
     def __init__(self, process):
         self._process = process

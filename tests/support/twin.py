@@ -13,7 +13,7 @@ CLEARLY_WRONG = 1e-3
 
 SIZES = ("--max-model-len", "9000", "--max-num-seqs", "4", "--max-num-batched-tokens", "1024")
 EAGER = (*SIZES, "--enforce-eager")
-# After the base image. With one rank in the engine's own process, stock 0.26.0rc1 cannot start.
+# For releases after 0.13.0rc3. Stock 0.26.0rc1 cannot start in the engine's own process.
 PAGED = (*EAGER, "--max-num-batched-tokens", "256", "--distributed-executor-backend", "mp")
 # Decoding from these crosses 128, 256, 384 and 768. The last chunk of 303 ends one short of a
 # group of 4, which a draft would complete.

@@ -80,7 +80,7 @@ def _write_pro(folder: Path) -> int:
 
 
 def _write_details(path: Path, heads: str, counters: int) -> int:
-    """As in real ones, each communication row has a name of its own."""
+    """Each communication row has a name of its own, as in a real profile."""
     has_shapes, tail = "Shapes" in heads, ",12.345" * counters
 
     def row(n: int) -> str:

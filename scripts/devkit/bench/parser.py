@@ -1,4 +1,4 @@
-"""Whether any runaway output costs the parser more than linear time."""
+"""Checks that no runaway output costs the parser more than linear time."""
 
 import gc
 import time

@@ -11,7 +11,7 @@ from devkit.server import DIRECT, Server
 
 
 def cpu_seconds(server: Server, body: dict[str, Any], path: str = "/v1/chat/completions") -> float:
-    """For answering this request."""
+    """The CPU time that the API server spends on answering this request."""
     request = json_request(server, path, json.dumps(body).encode())
     before = cpu_so_far(server)
     with DIRECT.open(request) as response:
@@ -29,5 +29,5 @@ def resident_mib(server: Server) -> float:
 
 
 def cpu_so_far(server: Server) -> float:
-    """From Linux's CPU clock for that process, as /proc counts only in steps of 10 ms."""
+    """Reads Linux's CPU clock for the process, as /proc counts only in steps of 10 ms."""
     return time.clock_gettime((~server.process.pid << 3) | 2)

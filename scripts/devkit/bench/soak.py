@@ -67,6 +67,8 @@ def _capacity(patched: Soak, stock: Soak) -> Iterator[Figure]:
     )
     basis = f"in 4 GiB; stock runs {theirs.most_at_once}"
     yield Figure(f"{RC3}, 240-token requests at once", ours.most_at_once, "", None, basis)
-    fine, stocks_fine = ours.pool_blocks[0], theirs.pool_blocks[0]
-    basis = f"{fine} blocks of 512 tokens against {stocks_fine}"
-    yield Figure(f"{RC3}, tokens given up", 100 * (1 - fine / stocks_fine), "%", 15, basis)
+    c4_blocks, stocks_c4_blocks = ours.pool_blocks[0], theirs.pool_blocks[0]
+    basis = f"{c4_blocks} blocks of 512 tokens against {stocks_c4_blocks}"
+    yield Figure(
+        f"{RC3}, tokens given up", 100 * (1 - c4_blocks / stocks_c4_blocks), "%", 15, basis
+    )

@@ -26,7 +26,7 @@ def stack(request, rc3, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def twin(stack, checkpoint):
-    """on_twin/ has more for the base image."""
+    """Starts a server on this stack's twin. on_twin/ has more tests for 0.13.0rc3."""
     return twin_starter(stack.image, checkpoint, "--official-keys-only", "--short-yarn")
 
 
@@ -38,7 +38,7 @@ def soak(stack):
 @pytest.fixture
 def doctor(stack, tmp_path):
     def doctor(variables, flags, model="/models/DeepSeek-V4", folder=None, **options):
-        own = "USE_MULTI_BLOCK_POOL=1" * stack.is_rc3
+        own = "USE_MULTI_BLOCK_POOL=1" if stack.is_rc3 else ""
         script = tmp_path / "run.sh"
         script.write_text(f"{EXPORTS}{own} {variables} vllm serve {model} {flags}")
         return findings(stack.name, script, folder, **options)

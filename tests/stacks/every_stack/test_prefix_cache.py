@@ -37,11 +37,11 @@ def test_random_traffic(stack, caching, server):
 
 @pytest.mark.parametrize("with_drafts", [False, True], ids=["no drafts", "drafts"])
 def test_agents_compute_little_but_their_new_tokens(stack, caching, soak, with_drafts):
-    flags = (*SIZES, *ASYNC, *usual_drafts(stack.name) * with_drafts)
+    flags = (*SIZES, *ASYNC, *(usual_drafts(stack.name) if with_drafts else ()))
     chats = {"arguments": {"chats": 4, "turns": 4}, "clients": 1, "kv_gib": 20}
     report = caching.run(flags, "agents", **chats)
     assert report.faults == {}
-    # On the base image, it is the second chat that shows where the system prompt ends.
+    # On 0.13.0rc3, it is the second chat that shows where the system prompt ends.
     assert report.cached_tokens[1:4] == [0 if stack.is_rc3 else 2944, 2944, 2944]
     assert report.cached_tokens[4:] == [3968] * 4 + [4992] * 4 + [5888] * 4
     if with_drafts:
@@ -79,7 +79,7 @@ def test_the_flag_turns_it_off(caching):
 
 @pytest.mark.releases("==0.13.0rc3")
 def test_the_longest_request_ends_where_its_hit_would_not_fit(caching):
-    """It cannot hold the blocks that it copies from as well as its own."""
+    """The request cannot hold both the blocks that it copies from and its own."""
     flags = ("--max-model-len", "15360", "--max-num-seqs", "1", "--num-gpu-blocks-override")
     assert cached_tokens(caching, (*flags, "256"), (13_000, 2), (13_000, 100)) == [12_928]
     assert cached_tokens(caching, (*flags, "128"), (13_000, 2), (13_000, 100)) == [0]

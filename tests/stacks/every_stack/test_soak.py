@@ -19,7 +19,7 @@ def test_random_traffic(stack, soak, server):
     assert min(report.aborted, report.preempted, report.rows_read) > 0
     assert (report.overlapped_steps > 0) == server.startswith("async")
     assert (0 < report.accepted < report.drafted) != server.endswith("no drafts")
-    # The base image has no prefix cache, and the other two get no hits with drafts.
+    # 0.13.0rc3 has no prefix cache, and the other two get no hits with drafts.
     if stack.name not in (RC3, "0.21.0rc1", "0.22.1rc1") and "tight" not in server:
         assert report.hit_tokens > 0
 
@@ -70,7 +70,7 @@ def test_the_least_memory_that_starts_holds_the_longest_request(stack, soak):
 
 
 def with_forced_resets(soak, flags, **scenario):
-    """They come in mid-prefill and in decode."""
+    """Returns the faults of a soak with resets in mid-prefill and in decode."""
     chats = {"count": 30, "prompt": 700, "reply": 20}
     flags = (*SIZES, "--max-num-batched-tokens", "512", *flags)
     scenario |= {"arguments": chats, "clients": 4, "forced_resets": 0.08, "kv_gib": 20}

@@ -24,9 +24,11 @@ def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     """The indexer's kernels write int8, and so are off here."""
     has_dspark = stack.since(25)
     flags = (*PAGED, "--max-model-len", "512", *(dspark(5) if has_dspark else mtp(2)))
-    with twin(flags, PATCHED | fused_kernels(), ("--dspark",) * has_dspark) as server:
+    with twin(flags, PATCHED | fused_kernels(), ("--dspark",) if has_dspark else ()) as server:
         run = server.generate(random_prompts(140, 300), 8)
-    expected = {*IN_ATTENTION, "clamped_swiglu", "hc_head", *["hc_pre_norm"] * stack.is_rc3}
+    expected = {*IN_ATTENTION, "clamped_swiglu", "hc_head"}
+    if stack.is_rc3:
+        expected.add("hc_pre_norm")
     assert kernels_that_are_on(server) == expected <= set(run.ranks[0]["launches"])
     assert "kernels compiled" not in run.ranks[0]["events"]
     assert run.drafted > 0
@@ -44,7 +46,7 @@ def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     ids=["default", "one stream"],
 )
 def test_in_bf16_the_indexer_selects_as_the_oracle_does(stack, checkpoint, oracle, streams):
-    """It has something to choose only after 2,051 tokens."""
+    """The indexer has something to choose only after 2,051 tokens."""
     folder = checkpoint("--official-keys-only", "--short-yarn", "--w8a8")
     variables = PATCHED | FORK | fused_kernels()
     with serve_on_twin(stack.image, folder, (*PAGED, *W8A8, *streams), **variables) as server:

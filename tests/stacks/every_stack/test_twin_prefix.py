@@ -32,7 +32,7 @@ def test_hits_with_drafts_and_async_scheduling(stack, twin, oracle):
     """The V2 runner's drafter is not on the twin."""
     with_dspark = stack.since(25) and not stack.since(31)
     drafts = dspark(5) if with_dspark else () if stack.since(31) else mtp(2)
-    with twin((*FLAGS, *ASYNC, *drafts), CACHING, ("--dspark",) * with_dspark) as server:
+    with twin((*FLAGS, *ASYNC, *drafts), CACHING, ("--dspark",) if with_dspark else ()) as server:
         server.probe("poison_what_is_handed_out")
         (history,) = server.generate(random_prompts(370), 22).tokens
 
@@ -44,7 +44,7 @@ def test_hits_with_drafts_and_async_scheduling(stack, twin, oracle):
             assert run.drafted > 0
             assert oracle.ask("resumed_draft_difference", run.folder, cold.folder).worst < TOLERANCE
 
-        # On the edge of a fine block, with one token left to compute.
+        # On the edge of a C4 block, with one token left to compute.
         assert resume(server, oracle, [(history + turn)[:513]], 512)[-1] < TOLERANCE
 
         # Each copies blocks that hold the history's later entries, and must overwrite them.
@@ -87,7 +87,7 @@ def test_smoke_says_whether_there_are_hits(stack, twin, variables):
 
 @pytest.mark.slow
 def test_an_idle_data_parallel_engine_keeps_its_cache(stack, twin, oracle):
-    """While the other engine works, it runs dummy steps."""
+    """An idle engine runs dummy steps while the other one works."""
     flags = (*FLAGS, "--data-parallel-size", "2", "--enable-expert-parallel")
     if not stack.is_rc3:
         flags += ("--no-enable-chunked-prefill", "--max-model-len", "512")
@@ -102,7 +102,7 @@ def test_an_idle_data_parallel_engine_keeps_its_cache(stack, twin, oracle):
 
 
 @pytest.mark.slow
-def test_hits_on_and_past_the_edge_of_a_coarse_block(stack, twin, oracle):
+def test_hits_on_and_past_the_edge_of_a_c128_block(stack, twin, oracle):
     """Past 2,051 tokens the indexer selects, so its copied keys count too."""
     edge, size = (16384, "128") if stack.is_rc3 else (4096, "32")
     yarn = {"type": "yarn", "factor": 16, "beta_fast": 32, "beta_slow": 1}
@@ -110,7 +110,7 @@ def test_hits_on_and_past_the_edge_of_a_coarse_block(stack, twin, oracle):
     limit = json.dumps({"max_position_embeddings": 32768, "rope_scaling": yarn})
     flags = (*FLAGS, "--block-size", size, "--max-model-len", str(edge + 256))
     (prompt,) = random_prompts(edge + 140)
-    with twin(flags, CACHING, ("--config", limit) * stack.is_rc3) as server:
+    with twin(flags, CACHING, ("--config", limit) if stack.is_rc3 else ()) as server:
         server.probe("poison_what_is_handed_out")
         cold = server.generate([prompt], 1)
         for hit in (edge, edge + 128):

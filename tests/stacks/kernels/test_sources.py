@@ -31,7 +31,7 @@ def test_each_matches_its_reference_in_the_interpreter(in_stack):
 
 
 def test_each_matches_as_lowered_ir_and_is_compiled_once_for_all_counts(in_stack, tmp_path):
-    """Each has two variants, but for SwiGLU, which is the same for every model."""
+    """Each kernel has two variants, except SwiGLU, which is the same for every model."""
     variables = fused_kernels() | {"TRITON_CACHE_DIR": str(tmp_path)}
     found = in_stack("against_references.py", "1", "37", "1040", **variables)
     assert found == ALL_AGREE | {"compiled": "15"}

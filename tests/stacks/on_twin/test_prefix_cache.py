@@ -15,7 +15,7 @@ CACHING = PATCHED | PREFIX_CACHE
 
 
 def test_an_agents_next_turn_hits_the_reply_on_the_production_line(image, v4):
-    """With the scripted worker, as `--worker-cls`."""
+    """This one uses the scripted worker, through `--worker-cls`."""
     flags = (*production_flags(RC3), "--enable-prompt-tokens-details")
     question, answer = user("Count. " * 100), " ".join(map(str, range(200)))
     with api(image, v4, flags, CACHING) as server:
@@ -57,7 +57,7 @@ def test_preempted_requests_resume_from_their_snapshots(twin, oracle):
 
 @pytest.mark.slow
 def test_smoke_passes_and_catches_a_broken_restore(image, checkpoint):
-    """In bf16 and int8, as on the device."""
+    """The server runs in bf16 and int8, as on the device."""
 
     def smoke(*options, status):
         command = (image.command, "smoke", "--prefix-cache", server.server.url, *options)

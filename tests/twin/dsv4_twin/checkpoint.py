@@ -1,6 +1,6 @@
 """Writes a tiny, seeded DeepSeek-V4 checkpoint with the official tensor names.
 
-Its shapes are legal for the device, but for the mHC kernels' fixed hidden size.
+Its shapes are legal for the device, except the mHC kernels' fixed hidden size.
 """
 
 import argparse

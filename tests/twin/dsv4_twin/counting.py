@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 # These ops are Python, so a device sees only what they launch.
 HOST_NAMESPACES = ("vllm", "dsv4_patch")
 _ONLY_ALLOCATES = ("empty", "new_empty", "empty_like", "empty_strided")
-# As in csrc/torch_binding.cpp: the inverse RMS, a cast, a product and Sinkhorn.
+# As in csrc/torch_binding.cpp: the inverse RMS, a cast, a matmul and Sinkhorn.
 _LAUNCHES = {"npu_hc_pre": 4}
 
 
@@ -25,7 +25,7 @@ def _storage(tensor):
 
 
 class Counting(TorchDispatchMode):
-    """Its bytes are those of each launch's operands and results, but for `uncounted` storage."""
+    """Counts kernel launches, and the bytes of their operands and results, except `uncounted`."""
 
     def __init__(self, uncounted=()):
         super().__init__()

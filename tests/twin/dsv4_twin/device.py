@@ -51,7 +51,7 @@ def power_on():
     torch.Generator = Generator
     # This makes torch.empty fill its result with NaN.
     torch.use_deterministic_algorithms(True, warn_only=True)
-    # The CPU has no product with a wider result, and inside a custom op no mode could supply one.
+    # The CPU has no matmul with a wider result, and inside a custom op no mode could supply one.
     torch.library.impl("aten::mm.dtype", "CPU", lambda a, b, dtype: a.to(dtype) @ b.to(dtype))
     _let_gloo_stand_for_hccl()
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"

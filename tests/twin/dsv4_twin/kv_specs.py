@@ -1,6 +1,6 @@
 """KV cache layers for the scripted worker to report, so that the real managers run.
 
-On the base image they are V4's own two pools. Later releases get plain attention layers.
+On 0.13.0rc3 they are V4's own two pools. Later releases get plain attention layers.
 """
 
 from importlib.util import find_spec

@@ -19,7 +19,7 @@ class SeededTensors:
         self.tensors[name] = torch.randn(shape, generator=self.generator) * std + mean
 
     def in_bf16_steps(self):
-        """So that both precisions load the same model."""
+        """Rounds the tensors to bf16 values, so that both precisions load the same model."""
         return {
             name: tensor.bfloat16().float() if tensor.is_floating_point() else tensor
             for name, tensor in self.tensors.items()
@@ -33,8 +33,8 @@ def as_modelslim(tensors, quantised):
         parts = {name: weight}
         if quantised.fullmatch(name):
             scale = (weight.abs().amax(dim=1, keepdim=True) / 127).bfloat16().float()
-            codes = (weight / scale).round().clamp(-127, 127).to(torch.int8)
-            parts = {name: codes, f"{name}_scale": scale, f"{name}_offset": scale * 0}
+            int8 = (weight / scale).round().clamp(-127, 127).to(torch.int8)
+            parts = {name: int8, f"{name}_scale": scale, f"{name}_offset": scale * 0}
         stored |= parts
         kinds |= dict.fromkeys(parts, "W8A8_DYNAMIC" if len(parts) > 1 else "FLOAT")
     about = {"version": "1.0.0", "model_quant_type": "W8A8_DYNAMIC", "group_size": 0}

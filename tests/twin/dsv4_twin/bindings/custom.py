@@ -56,7 +56,7 @@ def unquantised(x, dst_type=None):
 
 
 class But:
-    """A module, but for a few names."""
+    """Stands for a module, with a few names replaced."""
 
     def __init__(self, module, **changed):
         vars(self).update(changed, _module=module)

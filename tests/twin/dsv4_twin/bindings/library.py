@@ -12,7 +12,7 @@ _DEFINITION = re.compile(rf"ops\.def\(((?:\s*{_LITERAL})+)\s*\)", re.DOTALL)
 
 
 def schemas_in(binding_source):
-    """From csrc/torch_binding.cpp, so that a call is held to the release's own signature."""
+    """Reads the ops' schemas from csrc/torch_binding.cpp, so that calls must fit the release."""
     for literals in _DEFINITION.findall(binding_source.replace("\\\n", "")):
         yield "".join(map(ast.literal_eval, re.findall(_LITERAL, literals)))
 

@@ -103,7 +103,7 @@ def _in_fp32(cache):
 
 
 def _its_bytes(cache):
-    """Each block's floats, so that a copy of a view covers what it would on the device."""
+    """Views all of each block's floats, so that a copy covers what it would on the device."""
     if not cache.numel():
         return cache
     floats = _in_fp32(cache)

@@ -35,7 +35,7 @@ def bind():
 
 
 def _let_xgrammar_take_a_tensor():
-    """As 0.1.30 does, which vllm-ascend requires. The stack has the 0.1.27 that vllm pins."""
+    """Makes xgrammar 0.1.27, which vllm pins, act like 0.1.30, which vllm-ascend requires."""
     import xgrammar
 
     apply = xgrammar.apply_token_bitmask_inplace
@@ -45,7 +45,7 @@ def _let_xgrammar_take_a_tensor():
 
 
 def _let_the_router_mix_types(model):
-    """It multiplies fp32 rows by a bf16 gate, which the NPU allows and the CPU does not."""
+    """The router multiplies fp32 rows by a bf16 gate. The NPU allows that, and the CPU does not."""
     linear = torch.nn.functional.linear
     model.F = But(model.F, linear=lambda x, weight: linear(x, weight.to(x.dtype)))
 

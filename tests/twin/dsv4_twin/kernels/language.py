@@ -1,4 +1,4 @@
-"""As much of `triton` and `triton.language` as the kernels on V4's path use."""
+"""The parts of `triton` and `triton.language` that V4's kernels use."""
 
 from functools import update_wrapper
 from inspect import signature
@@ -91,7 +91,7 @@ def _reduction(function, with_indices=None):
 
 
 def _random_bits(seed, offsets):
-    """As with Philox, they depend on the seed and the offset alone."""
+    """Random bits that depend only on the seed and the offset, like Philox's."""
     seeds, offsets = torch.broadcast_tensors(torch.as_tensor(seed), torch.as_tensor(offsets))
     pairs = zip(seeds.flatten().tolist(), offsets.flatten().tolist(), strict=True)
     return torch.tensor([Random(str(pair)).getrandbits(31) for pair in pairs]).view(offsets.shape)

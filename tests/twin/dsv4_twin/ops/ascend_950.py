@@ -17,7 +17,7 @@ _LARGEST_FP8 = 448
 
 
 def dynamic_quant(x, dst_type):
-    require(dst_type == torch.float8_e4m3fn, "FP8 codes")
+    require(dst_type == torch.float8_e4m3fn, "FP8 values")
     scale = x.float().abs().amax(dim=-1) / _LARGEST_FP8
     return (x.float() / scale[:, None]).to(dst_type), scale
 
@@ -27,11 +27,12 @@ def dynamic_mx_quant(x, dst_type, **_rounding):
     blocks = x.float().unflatten(-1, (-1, _BLOCK))
     largest = _FP4_VALUES[-1] if is_fp4 else _LARGEST_FP8
     scale = (blocks.abs().amax(dim=-1) / largest).log2().ceil().exp2()
-    codes = (blocks / scale[..., None]).flatten(-2)
+    quantised = (blocks / scale[..., None]).flatten(-2)
     if is_fp4:
-        codes = codes.sign() * _FP4_VALUES[(codes.abs()[..., None] - _FP4_VALUES).abs().argmin(-1)]
+        nearest = (quantised.abs()[..., None] - _FP4_VALUES).abs().argmin(-1)
+        quantised = quantised.sign() * _FP4_VALUES[nearest]
     # Scales come in pairs.
-    return codes.to(torch.float8_e4m3fn), scale.unflatten(-1, (-1, 2))
+    return quantised.to(torch.float8_e4m3fn), scale.unflatten(-1, (-1, 2))
 
 
 def grouped_matmul(
@@ -54,7 +55,7 @@ def grouped_matmul(
 
 
 def grouped_swiglu_quant(x, weight, weight_scale, x_scale, group_list, quant_dtype, **rest):
-    """It takes no limit."""
+    """This kernel takes no SwiGLU limit."""
     (both,) = grouped_matmul(
         *([x], weight, weight_scale, None, [x_scale], group_list, 0),
         per_token_scale_dtype=rest["x_scale_dtype"],

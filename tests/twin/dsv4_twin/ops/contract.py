@@ -26,7 +26,7 @@ def require_activations(*tensors):
 
 
 def require_settings(given, **fixed):
-    """For arguments of which the kernel, or the twin, has only one value."""
+    """Checks arguments for which the kernel, or the twin, supports only one value."""
     for name, value in fixed.items():
         require(given[name] is value or given[name] == value, f"{name}={value}, not {given[name]}")
 

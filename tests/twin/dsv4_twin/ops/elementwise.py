@@ -13,8 +13,8 @@ def normalised(x, eps):
 
 def rotated(x, cos, sin):
     """Adjacent channels are a pair, and the tables hold each angle twice."""
-    turned = torch.stack((-x[..., 1::2], x[..., ::2]), dim=-1).flatten(-2)
-    return x.float() * cos.float() + turned.float() * sin.float()
+    swapped = torch.stack((-x[..., 1::2], x[..., ::2]), dim=-1).flatten(-2)
+    return x.float() * cos.float() + swapped.float() * sin.float()
 
 
 def rms_norm(x, gamma, epsilon):
@@ -93,7 +93,7 @@ def _one_for_each(indices, updates, shape):
 
 
 def transpose_batch_matmul(x, weight, bias, scale, perm_x1, perm_x2, perm_y, batch_split_factor):
-    require(bias is None and scale is None and batch_split_factor == 1, "a plain product")
+    require(bias is None and scale is None and batch_split_factor == 1, "a plain matmul")
     product = x.permute(perm_x1).float() @ weight.permute(perm_x2).float()
     return product.permute(perm_y).contiguous().to(x.dtype)
 

@@ -1,4 +1,4 @@
-"""Routing tokens to experts, and the experts' grouped products."""
+"""Routing tokens to experts, and the experts' grouped matmuls."""
 
 from itertools import pairwise
 

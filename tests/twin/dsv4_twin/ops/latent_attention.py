@@ -41,7 +41,7 @@ def norm_rope_and_cache(kv, gamma, cos, sin, index, k_cache, ckv_cache, epsilon,
 
 
 def gather_pages(key_cache, value_cache, block_tables, seq_lens, seq_offset, key, value):
-    """Each request's rows from its offset on, end to end."""
+    """Joins each request's cache entries, from its offset on."""
     for cache, output in ((key_cache, key), (value_cache, value)):
         spans = zip(block_tables, seq_offset.tolist(), seq_lens.tolist(), strict=False)
         rows = torch.cat([read_rows(cache, table, at, at + count) for table, at, count in spans])
@@ -102,7 +102,7 @@ def merge_attention(lse, local_out, update_type):
 
 
 def _attend(query, key, value, scale, is_causal):
-    """Each is tokens by heads by channels. The last query is at the last key."""
+    """Each tensor is [tokens, heads, channels]. The last query is at the last key's position."""
     scores = query.float().transpose(0, 1) @ key.float().permute(1, 2, 0) * scale
     if is_causal:
         later = torch.ones(scores.shape[1:], dtype=torch.bool).triu(len(key) - len(query) + 1)

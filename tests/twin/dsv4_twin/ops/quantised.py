@@ -10,9 +10,9 @@ from dsv4_twin.ops.elementwise import normalised
 def dynamic_quant(x, dst_type=None):
     require(dst_type in (None, torch.int8), "int8 on A2 and A3")
     scale = x.float().abs().amax(dim=-1) / 127
-    codes = (x.float() / scale[..., None]).nan_to_num().round().to(torch.int8)
-    ledger.chose("roundings", (codes.flatten(end_dim=-2).clone(), scale.flatten().clone()))
-    return codes, scale
+    values = (x.float() / scale[..., None]).nan_to_num().round().to(torch.int8)
+    ledger.chose("roundings", (values.flatten(end_dim=-2).clone(), scale.flatten().clone()))
+    return values, scale
 
 
 def rms_norm_dynamic_quant(x, gamma, smooth_scale, beta, epsilon):

@@ -1,4 +1,4 @@
-"""Real triton-ascend, but for CANN's last compile step and its driver.
+"""Real triton-ascend, except CANN's last compile step and its driver.
 
 A kernel's lowered IR is compiled for this machine instead, and runs on CPU tensors.
 """
@@ -13,7 +13,7 @@ VARIABLE = "DSV4_TWIN_TOOLCHAIN"
 
 @cache
 def plug_in():
-    """It must come after vllm, vllm-ascend and torch have settled that there is no Triton."""
+    """Plugs in the twin's backend. vllm, vllm-ascend and torch must first have found no Triton."""
     sys.path.append(str(Path(os.environ[VARIABLE], "python")))
     import triton
     from triton.compiler.compiler import make_backend

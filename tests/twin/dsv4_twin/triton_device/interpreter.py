@@ -17,14 +17,14 @@ class _Interpreted:
 
 
 def _convert(values, source, destination, rounding):
-    """Its own truncates to bf16, where a device rounds to the nearest even."""
+    """Triton's interpreter truncates to bf16, but a device rounds to the nearest even."""
     if source == tl.bfloat16:
         return (values.astype(np.uint32) << 16).view(np.float32)
     return torch.tensor(values).bfloat16().view(torch.int16).numpy().view(np.uint16)
 
 
 def _dot(builder, a, b, total, *rest):
-    """Its own multiplies the bits of bf16 as integers."""
+    """Triton's interpreter multiplies the bits of bf16 values as if they were integers."""
     a, b = (_convert(each.data, tl.bfloat16, tl.float32, None) for each in (a, b))
     return interpreter.TensorHandle(a @ b + total.data, tl.float32)
 

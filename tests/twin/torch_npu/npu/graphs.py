@@ -27,7 +27,7 @@ class NPUGraph:
 
 
 def _go_on(launches):
-    """Until the end, or an event that the host has still to record."""
+    """Replays ops up to the end, or up to an event that the host has not yet recorded."""
     for launch in launches:
         if isinstance(launch, ExternalEvent):
             if not launch.lets_through(launches):

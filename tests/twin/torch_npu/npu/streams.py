@@ -9,7 +9,7 @@ from dsv4_twin.faults import faulty_kernel
 
 
 class Event:
-    """Its clock gives each launch a millisecond. Timed events must be recorded in pairs."""
+    """An event whose clock gives each kernel launch 1 ms. Record timed events in pairs."""
 
     _running = None
 
