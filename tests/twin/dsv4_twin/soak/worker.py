@@ -46,6 +46,12 @@ class _Sequence:
         return np.concatenate((self.stamps[:right], drafts))
 
 
+def _load_zeros(loader, model, config):
+    """Random weights take half a second to make, and the soak computes nothing with them."""
+    for weight in model.parameters():
+        weight.data.zero_()
+
+
 class LedgerWorker(NPUWorker):
     # The soak sets these directly, since the worker is in its process.
     scenario = report = asks = holders = None
@@ -66,8 +72,7 @@ class LedgerWorker(NPUWorker):
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
-        # No weight is ever read, and random ones take half a second to make.
-        with mock.patch.object(DummyModelLoader, "load_weights"):
+        with mock.patch.object(DummyModelLoader, "load_weights", _load_zeros):
             super().load_model()
         # The engine is about to lower the block size to that of the smallest group.
         self._entries_per_block = self.cache_config.block_size
