@@ -105,7 +105,7 @@ def test_every_probe_is_found_in_some_release():
 
 
 def test_a_reworded_error_that_a_launch_rule_looks_for_is_drift(tree, tmp_path):
-    edit(tree / "vllm_ascend/platform.py", "Flash Comm v1", "FlashComm 1")
+    edit(tree / "vllm_ascend/utils.py", "Flash Comm v1", "FlashComm 1")
     shown = compat(tree, status=1)
     assert "CHECKS_FLASHCOMM: 0.13.0rc3 has 'Flash Comm v1' in vllm_ascend.platform" in shown
     assert "Drifted: launch rules\n" in shown

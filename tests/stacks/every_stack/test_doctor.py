@@ -134,6 +134,7 @@ def test_a_mistake_is_caught_on_the_releases_that_check_it(
     assert (text in said(doctor(variables, flags), level)) == (minor in minors)
 
 
+@pytest.mark.releases("==0.26.0rc1")
 @pytest.mark.parametrize(
     ("variables", "flags", "text"),
     [

@@ -7,10 +7,12 @@ import sys
 import pytest
 
 from dsv4_patch.launch.finding import error
-from dsv4_patch.launch.rule import RuleFailed, discover_rules, rule, v4
+from dsv4_patch.launch.rule import RuleFailed, Stage, discover_rules, rule, v4
 from dsv4_patch.launch.rules import sampling
 from dsv4_patch.models.longcat import LITE
 from dsv4_patch.overlay.discovery import discover
+from dsv4_patch.overlay.start_up import Refusal
+from dsv4_patch.patches._launch_rules import _enforce
 from support.doctor import write_headers
 from support.launch_cases import DOCTOR_ONLY, ENFORCED
 
@@ -26,6 +28,14 @@ def test_an_exception_in_a_rule_is_reported_as_our_bug(facts):
 
     with pytest.raises(RuleFailed, match=r"broken failed with KeyError.* a bug in dsv4-patch"):
         list(broken.findings(facts()))
+
+
+def test_a_server_stops_on_a_broken_rule_and_says_how_to_start_without_it(facts, monkeypatch):
+    broken = rule(lambda facts: 1 / 0, enforced_by="lossless-check")(lambda facts: [])
+    monkeypatch.setattr("dsv4_patch.launch.rule.discover_rules", lambda: [broken])
+    launch = facts()
+    with pytest.raises(Refusal, match=r"a bug in dsv4-patch.*DSV4_SKIP=lossless-check$"):
+        _enforce(launch.overlay.named("lossless-check"), Stage.CONFIG, launch)
 
 
 def test_an_error_becomes_a_warning_if_something_unknown_may_make_it_untrue(facts):
