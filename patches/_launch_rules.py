@@ -28,8 +28,9 @@ def enforce_launch_rules(patch: Patch) -> None:
         _enforce(patch, Stage.ARGUMENTS, facts)
         model_config = create(arguments)
         # For some models, such as one on ModelScope, only vllm can find out the architecture.
-        facts.found_by_vllm = model_config.architectures
-        _enforce(patch, Stage.ARGUMENTS, facts)
+        if facts.architectures != model_config.architectures:
+            facts.found_by_vllm = model_config.architectures
+            _enforce(patch, Stage.ARGUMENTS, facts)
         return model_config
 
     @patch.wraps(CREATE_ENGINE_CONFIG, pinned=False)

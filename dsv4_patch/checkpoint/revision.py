@@ -53,16 +53,20 @@ def detect_revision(
     config: Mapping[str, Any],
     reference_encoder: bytes | None = None,
     setting: str | None = None,
-    folders: Sequence[str] = (),
+    folders: Sequence[str | Checkpoint] = (),
     download: Download | None = None,
 ) -> Detection:
     """Returns the revision, and the evidence for it.
 
-    `folders` are the checkpoint's paths or hub names. Unless `reference_encoder` is given, the
-    checkpoint's encoding_dsv4.py is looked for in them. That file is searched, and never run.
+    `folders` are the checkpoint's paths or hub names, or the checkpoint itself if it is already
+    open. Unless `reference_encoder` is given, the checkpoint's encoding_dsv4.py is looked for in
+    them. That file is searched, and never run.
     Raises ValueError for a bad setting, and UnknownRevision if there is no evidence.
     """
-    checkpoints = [Checkpoint(each, download) for each in dict.fromkeys(folders)]
+    checkpoints = [
+        each if isinstance(each, Checkpoint) else Checkpoint(each, download)
+        for each in dict.fromkeys(folders)
+    ]
 
     def file(name: str) -> bytes:
         return next(filter(None, (each.file(name) for each in checkpoints)), b"")
@@ -76,7 +80,7 @@ def detect_revision(
     ):
         if name in encoder:
             return Detection(revision, f"from {REFERENCE_ENCODER}")
-    named = [*_from_card(file(MODEL_CARD).decode(errors="replace")), *_from_paths(folders)]
+    named = [*_from_card(file(MODEL_CARD).decode(errors="replace")), *_from_paths(checkpoints)]
     if other := next((each for each in named if each.revision is not named[0].revision), None):
         raise UnknownRevision(
             " but ".join(f"{each.revision.value} {each.evidence}" for each in (named[0], other))
@@ -112,9 +116,9 @@ def _from_card(card: str) -> Iterator[Detection]:
         yield from _from_name(line[1], f"from {MODEL_CARD}")
 
 
-def _from_paths(folders: Sequence[str]) -> Iterator[Detection]:
+def _from_paths(checkpoints: Sequence[Checkpoint]) -> Iterator[Detection]:
     """Uses the innermost folder that names a revision. In a hub's cache that is not the last."""
-    paths = [Path(folder) for folder in folders]
+    paths = [Path(each.location) for each in checkpoints]
     for path in (*paths, *(each.resolve() for each in paths if each.is_dir())):
         told = (list(_from_name(part, f"from the name {part}")) for part in reversed(path.parts))
         yield from next(filter(None, told), ())

@@ -40,7 +40,7 @@ class Stage(Enum):
     """When a starting server runs a rule."""
 
     # Before vllm reads the model's config, for a launch that would fail there with a traceback.
-    # Such a rule runs again afterwards, so it should yield only errors.
+    # Such a rule may run again afterwards, so it should yield only errors.
     ARGUMENTS = "arguments"
     # After vllm has built its whole config.
     CONFIG = "config"

@@ -23,9 +23,9 @@ _checkpoint_rule = rule(v4_checkpoint, needed_with=None, areas=("checkpoint",))
 @_checkpoint_rule
 def revision(facts: LaunchFacts) -> Iterator[Finding]:
     """The front end makes the same call when it starts, and stops on the same errors."""
-    setting, folders = facts.options.get(REVISION_VARIABLE), [facts.checkpoint.location]
+    setting = facts.options.get(REVISION_VARIABLE)
     try:
-        found = detect_revision(facts.config, setting=setting, folders=folders)
+        found = detect_revision(facts.config, setting=setting, folders=[facts.checkpoint])
     except UnknownRevision as unknown:
         if _overlay_writes_prompts(facts):
             yield error(unknown.cause, unknown.fix, absent=True)
