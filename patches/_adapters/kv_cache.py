@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from dsv4_patch.patches._adapters.runner import CpuGpuBuffer, ModelRunner
-    from dsv4_patch.patches._adapters.scheduler import Request
 
 # The coordinator of V4's groups from vllm-ascend 0.20.2rc1 on.
 HYBRID_COORDINATOR = (
@@ -102,7 +101,7 @@ class KVCacheManager(Protocol):
     # None means that there is no room.
     allocate_slots: Callable[..., KVCacheBlocks | None]
 
-    def free(self, request: "Request") -> None: ...
+    def free(self, request: object) -> None: ...
     def get_block_ids(self, request_id: str) -> BlockIds: ...
     def evict_blocks(self, block_ids: set[int]) -> None: ...
 
