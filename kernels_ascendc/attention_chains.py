@@ -1,4 +1,6 @@
-"""Each function here starts a chain of attention's ops, and returns a `Deferred` for the rest.
+"""The chains of attention's ops that a kernel can replace.
+
+Each function here starts a chain of attention's ops, and returns a `Deferred` for the rest.
 
 The chain's last op launches the kernel, on whichever stream upstream has chosen for that op.
 """

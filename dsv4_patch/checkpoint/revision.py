@@ -129,7 +129,7 @@ def _from_name(name: str, evidence: str) -> Iterator[Detection]:
 
 
 def _has_dspark(config: Mapping[str, Any], checkpoints: Sequence[Checkpoint]) -> bool:
-    """Also looks at the ratios and the tensors, since a converter may drop DSpark's keys."""
+    """Whether the checkpoint has DSpark, by its keys or, as converters drop those, its layers."""
     ratios, layers = config.get("compress_ratios"), config.get("num_hidden_layers")
     has_ratios = isinstance(ratios, list) and len(ratios) - DSPARK_STAGES == layers
     if has_ratios or drafter_of(config, ()) == "dspark":

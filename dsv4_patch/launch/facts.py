@@ -84,7 +84,7 @@ class LaunchFacts(ABC):
 
     @property
     def is_v4(self) -> bool | None:
-        """None if nothing says which model it is."""
+        """Whether the model is V4. None if nothing says which model it is."""
         return names_v4(self.architectures)
 
     @property
@@ -124,7 +124,10 @@ class LaunchFacts(ABC):
     # Parallelism
 
     def parallel_size(self, kind: str) -> int:
-        """`kind` is tensor, data, pipeline, prefill-context or decode-context."""
+        """Returns a parallel size.
+
+        `kind` is tensor, data, pipeline, prefill-context or decode-context.
+        """
         flag = f"--{kind}-parallel-size"
         if (size := self.options.number(flag, 1)) < 1:
             raise Unresolved(flag)

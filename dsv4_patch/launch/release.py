@@ -24,7 +24,10 @@ _READ_AS_NUMBER = re.compile(r"\b(int|float)\(os\.(?:getenv|environ)")
 
 
 class InstalledRelease:
-    """Each answer is worked out when it is first asked for, and then kept."""
+    """Answers questions about the installed vllm and vllm-ascend, from their source.
+
+    Each answer is worked out when it is first asked for, and then kept.
+    """
 
     def __init__(self, upstream: Upstream) -> None:
         self.upstream = upstream
@@ -73,7 +76,7 @@ class InstalledRelease:
         return {name: _number_type(ast.unparse(reader)) for name, reader in entries.items()}
 
     def reads_variables(self, *names: str) -> set[str]:
-        """Those of `names` that are read, in the tables or elsewhere. One search finds them all."""
+        """Returns the variables among `names` that upstream reads. One search finds them all."""
         sought = set(names) - self.variables.keys() - self._is_read.keys()
         self._is_read |= dict.fromkeys(sought, False)
         if sought:

@@ -32,7 +32,7 @@ def v4(facts: LaunchFacts) -> bool | None:
 
 
 def v4_checkpoint(facts: LaunchFacts) -> bool:
-    """For a rule that reads a V4's config.json or its other files."""
+    """Whether the model is V4 and its config.json can be read."""
     return bool(facts.config and facts.is_v4)
 
 

@@ -42,7 +42,7 @@ class CommMethod(Protocol):
 
 
 class MegaMoECommMethod(CommMethod, Protocol):
-    """`FusedMC2CommImpl`, from 0.25.1rc1 on."""
+    """The communication method of fused MC2, `FusedMC2CommImpl`, from 0.25.1rc1 on."""
 
     mega_moe: Callable[..., Any]
 

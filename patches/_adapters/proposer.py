@@ -35,7 +35,7 @@ class DraftingRunner(V1ModelRunner, Protocol):
 
 
 class BaseProposer(Proposer, Protocol):
-    """`BASE_PROPOSER`."""
+    """The base class of the proposers after 0.13.0rc3, which `BASE_PROPOSER` names."""
 
     runner: DraftingRunner
 
@@ -49,7 +49,7 @@ class _AttentionGroup(Protocol):
 
 
 class DSparkProposer(BaseProposer, Protocol):
-    """`DSPARK_PROPOSER`, as it is in 0.25.1rc1 and 0.26.0rc1."""
+    """DSpark's proposer, as it is in 0.25.1rc1 and 0.26.0rc1."""
 
     # How many tokens the drafter computes at once for each request.
     num_query_per_req: int

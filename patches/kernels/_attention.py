@@ -27,7 +27,10 @@ from dsv4_patch.patches.kernels._edits import FusionEdits
 
 
 class AttentionFusion:
-    """Each wrapper here gets upstream's function first, and calls it if the kernel is not used."""
+    """Puts the kernels into one model's attention.
+
+    Each wrapper here gets upstream's function first, and calls it if the kernel is not used.
+    """
 
     def __init__(self, choice: KernelChoice, ops: AttentionOps) -> None:
         self._choice, self._ops = choice, ops
@@ -116,7 +119,7 @@ class AttentionFusion:
         return transform(x, hadamard)
 
     def _hadamard_matmul(self, matmul: Callable[..., Any], q: Tensor, matrix: Tensor) -> Any:
-        """With two streams, upstream transforms the queries in two steps. This is the first."""
+        """Defers the first of the two steps in which upstream transforms queries on two streams."""
         if self._query_angles:
             return self._indexer_query(q, self._query_angles, matrix), None, None
         return matmul(q, matrix)

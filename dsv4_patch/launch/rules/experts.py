@@ -45,7 +45,7 @@ def fused_decode_op(facts: LaunchFacts) -> Iterator[Finding]:
 
 
 def fused_decode_findings(facts: LaunchFacts, patch: str) -> Iterator[Finding]:
-    """`patch` is the one that keeps this release from using the op."""
+    """Reports fused MC2 = 2, whose op has no SwiGLU limit. `patch` is the one that avoids it."""
     if not facts.release.has(Probe.FUSED_DECODE_OP) or facts.feature("enable_fused_mc2") != 2:
         return
     cause = "the decode op of fused MC2 = 2 applies no SwiGLU limit"

@@ -11,7 +11,10 @@ _PATCH = "rust-frontend"
 
 @rule(enforced_by=_PATCH, needed_with=None)
 def rust_frontend(facts: LaunchFacts) -> Iterator[Finding]:
-    """`auto` counts as unknown in a script. At start-up, vllm has already replaced it by 0 or 1."""
+    """Warns that vllm's Rust frontend bypasses the overlay.
+
+    `auto` counts as unknown in a script. At start-up, vllm has already replaced it by 0 or 1.
+    """
     is_on = facts.options.number("VLLM_USE_RUST_FRONTEND", 0)
     if is_on and facts.overlay.named(_PATCH).affects(facts.vllm_config):
         yield warning(

@@ -40,7 +40,10 @@ class ScriptFacts(LaunchFacts):
 
     @cached_property
     def is_v4(self) -> bool | None:
-        """Without a config.json, a name in the command may still say that the model is V4."""
+        """Whether the model is V4.
+
+        Without a config.json, a name in the command may still say that the model is V4.
+        """
         if self.config:
             return super().is_v4
         values = (value for each in self.options.flags.values() for value in each)

@@ -131,7 +131,9 @@ class Script:
         elif node.type == "if_statement":
             others = [[each] for each in children if each.type in ("elif_clause", "else_clause")]
             first = children[: len(children) - len(others)]
-            self._run_any([first, *others, *[[]] * (children[-1].type != "else_clause")], scope)
+            if children[-1].type != "else_clause":
+                others.append([])
+            self._run_any([first, *others], scope)
         elif node.type == "case_statement":
             self._run_any([*([each] for each in children if each.type == "case_item"), []], scope)
         elif node.type in ("for_statement", "c_style_for_statement", "while_statement"):

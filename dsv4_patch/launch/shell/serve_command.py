@@ -100,7 +100,9 @@ class Launch(Options):
         for start, end in pairwise([*starts, len(words)]):
             name, equals, value = words[start].partition("=")
             flag, *keys = name.split(".")
-            flag, values = self._in_full(flag), [*[value] * bool(equals), *words[start + 1 : end]]
+            flag, values = self._in_full(flag), list(words[start + 1 : end])
+            if equals:
+                values.insert(0, value)
             values[1:] = self._without_gaps(values[1:])
             if origins(flag):
                 self.gaps += origins(flag)

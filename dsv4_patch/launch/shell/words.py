@@ -62,7 +62,8 @@ class Words:
             yield _Piece(text[1:-1])
         elif node.type in ("simple_expansion", "expansion"):
             for index, value in enumerate(self._expand(node, scope)):
-                yield from [_BREAK] * (index > 0)
+                if index:
+                    yield _BREAK
                 yield _Piece(value, splits=not is_quoted)
         elif node.type == "arithmetic_expansion":
             yield _Piece(self._calculate(text, scope))

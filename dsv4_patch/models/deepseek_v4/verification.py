@@ -9,7 +9,10 @@ from dsv4_patch.models.deepseek_v4.output_tokens import NO_TOKEN
 
 
 class Verified(NamedTuple):
-    """Each tensor has a row per request, and one column more than the most draft tokens."""
+    """The result of verifying a batch.
+
+    Each tensor has a row per request, and one column more than the most draft tokens.
+    """
 
     # The tokens to output, padded with NO_TOKEN.
     tokens: torch.Tensor

@@ -70,7 +70,10 @@ def entry_bytes(config: Mapping[str, Any]) -> tuple[int, int]:
 
 
 def estimate(facts: DoctorFacts, cache_for: Callable[[int, int], CacheBytes]) -> Iterator[Finding]:
-    """`cache_for` takes the tokens of a request on one rank, and the drafter's layers."""
+    """Reports whether the weights and the KV cache fit on a card.
+
+    `cache_for` takes the tokens of a request on one rank, and the drafter's layers.
+    """
     options, config = facts.options, facts.config
     if facts.card == "A5" and not facts.card_gib:
         yield warning("memory is not estimated for an Ascend 950", "give --card-memory")

@@ -64,7 +64,7 @@ def run_checks(client: Client) -> list[CheckResult]:
 
 
 class _Session:
-    """Each check returns what it saw, or raises."""
+    """Runs the checks on one server. Each check returns what it saw, or raises."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

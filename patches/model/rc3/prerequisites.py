@@ -19,7 +19,10 @@ enforce_launch_rules(patch)
 
 @patch.wraps("vllm_ascend.utils:adapt_patch", pinned=False)
 def explain_missing_module(adapt_patch: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    """With USE_MULTI_BLOCK_POOL, the broken wheel fails here, before any launch rule can run."""
+    """Names the broken wheel as the cause of a failed import.
+
+    With USE_MULTI_BLOCK_POOL, the broken wheel fails here, before any launch rule can run.
+    """
     try:
         adapt_patch(*args, **kwargs)
     except ModuleNotFoundError as error:
