@@ -7,8 +7,8 @@ from packaging.specifiers import SpecifierSet
 
 from devkit.stacks import ON_REQUEST, RC3, RECIPES
 
-# Page faults took a fifth of the tests' time. With these, malloc uses huge pages and reuses memory.
-_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 128 << 20}
+# With these, malloc reuses the memory of large temporary tensors, which saves page faults.
+_MALLOC = {"mmap_threshold": 32 << 20, "trim_threshold": 64 << 20}
 # The fixtures outside every_stack/ whose servers outlive a module.
 _GROUPS = {"stack": RC3, "other_model": RC3, "patched": "on_twin"}
 

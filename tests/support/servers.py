@@ -21,6 +21,17 @@ class Servers(ExitStack):
         self.is_rc3 = name == RC3
         self._folder = folder
         self._failure = None
+        self._running = ExitStack()
+
+    def __exit__(self, *exception):
+        self.stop_servers()
+        return super().__exit__(*exception)
+
+    def stop_servers(self):
+        """Frees their memory. A test that needs one again starts it again."""
+        for name in ("soak", "caching_soak", "production", "synchronous", "stock"):
+            vars(self).pop(name, None)
+        self._running.close()
 
     def since(self, vllm_minor):
         return int(RECIPES[self.name].vllm.split(".")[1]) >= vllm_minor
@@ -39,11 +50,11 @@ class Servers(ExitStack):
 
     @cached_property
     def soak(self):
-        return self.enter_context(start_soak(self.image, **PATCHED))
+        return self._running.enter_context(start_soak(self.image, **PATCHED))
 
     @cached_property
     def caching_soak(self):
-        return self.enter_context(start_soak(self.image, **PATCHED | PREFIX_CACHE))
+        return self._running.enter_context(start_soak(self.image, **PATCHED | PREFIX_CACHE))
 
     @cached_property
     def v4(self):
@@ -65,7 +76,7 @@ class Servers(ExitStack):
     def synchronous(self):
         """A server of a 0731 model that stores responses, and gives up to four tokens per step."""
         model = write_model(self._folder / "july", TINY_V4)
-        (model / "encoding").mkdir()
+        (model / "encoding").mkdir(exist_ok=True)
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
         flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
         return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
@@ -84,7 +95,7 @@ class Servers(ExitStack):
         if self._failure:
             raise self._failure
         try:
-            server = self.enter_context(api(self.image, *launch))
+            server = self._running.enter_context(api(self.image, *launch))
         except ServerExited as failure:
             self._failure = failure
             raise

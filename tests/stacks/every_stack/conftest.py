@@ -20,6 +20,7 @@ def stack(request, rc3, tmp_path_factory):
     if request.param == RC3:
         yield rc3
         return
+    rc3.stop_servers()
     with Servers(request.param, tmp_path_factory.mktemp("stack")) as servers:
         yield servers
 

@@ -7,7 +7,7 @@ rounding. So at a tie, and only there, the oracle takes the engine's choice.
 import json
 import sys
 from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -25,7 +25,7 @@ _FIRST_COLUMNS = 8
 WINDOW = CONFIG["sliding_window"]
 
 
-@cache
+@lru_cache(maxsize=4)
 def reference_for(folder):
     (architecture,) = json.loads((folder / "config.json").read_bytes())["architectures"]
     return (LongcatReference if architecture.startswith("Longcat") else Reference)(folder)
