@@ -20,7 +20,7 @@ GLM = {
 }
 UNFUSED = {"MoeDistributeDispatchV2": (400, 9), "GroupedMatmul": (800, 9), "MatMulV2": (900, 9)}
 V4 = {"SparseAttnSharedkv": (430, 9), "InplacePartialRotaryMul": (1290, 9)}
-KERNELS = [each.parent.name for each in Path(__file__).parents[3].glob("kernels_*/*/kernel.py")]
+KERNELS = [each.parent.name for each in Path(__file__).parents[3].glob("kernels_*/**/kernel.py")]
 
 
 @pytest.fixture
