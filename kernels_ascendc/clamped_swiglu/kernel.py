@@ -5,7 +5,7 @@ from torch import Tensor
 from dsv4_patch.kernels.launch import launch
 
 SCHEMA = "(Tensor gate_and_up, float limit) -> Tensor"
-ROWS_A_TILE = 8
+ROWS_PER_TILE = 8
 
 
 @triton.jit
@@ -34,6 +34,6 @@ def clamped_swiglu(
 def run(gate_and_up: Tensor, limit: float) -> Tensor:
     tokens, width = gate_and_up.shape[0], gate_and_up.shape[1] // 2
     output = gate_and_up.new_empty(tokens, width)
-    tiles = -(-tokens // ROWS_A_TILE) * -(-width // 256)
-    launch(clamped_swiglu, tiles, gate_and_up, output, limit, tokens, width, TILE=ROWS_A_TILE)
+    tiles = -(-tokens // ROWS_PER_TILE) * -(-width // 256)
+    launch(clamped_swiglu, tiles, gate_and_up, output, limit, tokens, width, TILE=ROWS_PER_TILE)
     return output

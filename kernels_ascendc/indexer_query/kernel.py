@@ -7,7 +7,7 @@ from dsv4_patch.kernels.launch import launch
 from dsv4_patch.kernels.parts import quantised, with_rope
 
 SCHEMA = "(Tensor q, Tensor cos, Tensor sin, Tensor hadamard) -> (Tensor, Tensor)"
-HEADS_A_TILE = 16
+HEADS_PER_TILE = 16
 
 
 @triton.jit
@@ -37,7 +37,7 @@ def indexer_query(
 def run(q: Tensor, cos: Tensor, sin: Tensor, hadamard: Tensor) -> tuple[Tensor, Tensor]:
     values = q.new_empty(q.shape, dtype=torch.int8)
     scales = q.new_empty(q.shape[:2], dtype=torch.float16)
-    tiles = scales.numel() // HEADS_A_TILE
+    tiles = scales.numel() // HEADS_PER_TILE
     arguments = (q, cos, sin, hadamard, values, scales, tiles)
-    launch(indexer_query, tiles, *arguments, cores="num_aicore", TILE=HEADS_A_TILE)
+    launch(indexer_query, tiles, *arguments, cores="num_aicore", TILE=HEADS_PER_TILE)
     return values, scales

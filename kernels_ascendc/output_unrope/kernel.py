@@ -6,7 +6,7 @@ from dsv4_patch.kernels.launch import launch
 from dsv4_patch.kernels.parts import with_rope
 
 SCHEMA = "(Tensor attended, Tensor cos, Tensor sin, Tensor(a!) output) -> ()"
-HEADS_A_TILE = 8
+HEADS_PER_TILE = 8
 
 
 @triton.jit
@@ -36,5 +36,5 @@ def output_unrope(
 
 def run(attended: Tensor, cos: Tensor, sin: Tensor, output: Tensor) -> None:
     tokens, heads, _ = output.shape
-    tiles = tokens * -(-heads // HEADS_A_TILE)
-    launch(output_unrope, tiles, attended, cos, sin, output, tokens, heads, TILE=HEADS_A_TILE)
+    tiles = tokens * -(-heads // HEADS_PER_TILE)
+    launch(output_unrope, tiles, attended, cos, sin, output, tokens, heads, TILE=HEADS_PER_TILE)

@@ -6,7 +6,7 @@ from dsv4_patch.kernels.launch import launch
 from dsv4_patch.kernels.parts import with_rope
 
 SCHEMA = "(Tensor(a!) q, Tensor cos, Tensor sin, float epsilon) -> ()"
-HEADS_A_TILE = 8
+HEADS_PER_TILE = 8
 
 
 @triton.jit
@@ -35,5 +35,5 @@ def q_norm_rope(
 
 def run(q: Tensor, cos: Tensor, sin: Tensor, epsilon: float) -> None:
     tokens, heads, _ = q.shape
-    tiles = tokens * -(-heads // HEADS_A_TILE)
-    launch(q_norm_rope, tiles, q, cos, sin, epsilon, tokens, heads, TILE=HEADS_A_TILE)
+    tiles = tokens * -(-heads // HEADS_PER_TILE)
+    launch(q_norm_rope, tiles, q, cos, sin, epsilon, tokens, heads, TILE=HEADS_PER_TILE)

@@ -12,7 +12,7 @@ _LIBRARIES = ("rdma-core", "libnuma", "libcurl")
 
 
 def mooncake() -> Path:
-    """`python/` goes on a stack's path, and `native/lib` on the loader's."""
+    """Installs Mooncake. `python/` goes on a stack's path, and `native/lib` on the loader's."""
 
     def build(folder: Path) -> None:
         python = stack_prefix(RC3) / "bin" / "python"

@@ -1,4 +1,4 @@
-"""All of the kernels' toolchain that is to be had without CANN."""
+"""The parts of the kernels' toolchain that are available without CANN."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _LLVM = ("mlir 19.*", "llvm-tools 19.*", "lld 19.*")
 
 
 def kernel_toolchain() -> Path:
-    """`python/` goes on a stack's path, and `llvm/bin` has the rest."""
+    """Installs the toolchain. `python/` goes on a stack's path, and `llvm/bin` has the rest."""
 
     def build(folder: Path) -> None:
         python = stack_prefix(RC3) / "bin" / "python"

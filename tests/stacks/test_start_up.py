@@ -21,7 +21,7 @@ from support.launching import (
 )
 
 FLAGS = (*SMALL, *V4_FLAGS)
-WHEEL_FIX = "Use the official image, or copy those folders from the sdist"
+WHEEL_FIX = "use the official image, or copy those folders from the sdist"
 
 
 def copy_to_edit(folder, package):

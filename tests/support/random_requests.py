@@ -77,7 +77,7 @@ _ENTRIES = {
 
 
 def declared_fields(openapi, path):
-    """This release's own, so that a new field is tried without being named here."""
+    """Returns the fields that this release declares, so that new ones are tried too."""
     schema = openapi["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"]
     names = [each["$ref"].rpartition("/")[2] for each in schema.get("anyOf", [schema])]
     found = {key for name in names for key in openapi["components"]["schemas"][name]["properties"]}

@@ -14,7 +14,7 @@ _FOLDERS_MISSING_FROM_WHEEL = ("transformers_utils", "models/layer")
 BROKEN_WHEEL = error(
     "this is the PyPI wheel of vllm-ascend 0.13.0rc3, which lacks vllm_ascend/transformers_utils "
     "and vllm_ascend/models/layer",
-    "Use the official image, or copy those folders from the sdist",
+    "use the official image, or copy those folders from the sdist",
 )
 
 

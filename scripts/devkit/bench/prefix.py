@@ -45,7 +45,7 @@ def measure() -> Iterator[Figure]:
 
 
 def _trace(soak: Soak, flags: Sequence[str], **scenario: Any) -> SimpleNamespace:
-    scenario = {"kv_gib": 20, "clients": 8, "checks_rows": False} | scenario
+    scenario = {"kv_gib": 20, "clients": 8, "checks_slots": False} | scenario
     report = soak.run((*SIZES, *ASYNC, *flags), "agents", **scenario)
     assert not report.faults, report.faults
     return report
@@ -79,7 +79,7 @@ def _cold_prefill(release: str, ours: Soak, stock: Soak) -> Figure:
     """The worst case: nothing is hit, and each step publishes 8,192 tokens."""
     prompts = {"count": 60, "prompt": 20_000, "reply": 2}
     reports = (
-        soak.run((*SIZES, *ASYNC), "alike", arguments=prompts, kv_gib=60, checks_rows=False)
+        soak.run((*SIZES, *ASYNC), "alike", arguments=prompts, kv_gib=60, checks_slots=False)
         for soak in (ours, stock)
     )
     mine, theirs = (report.scheduler_seconds / report.steps * 1e3 for report in reports)
@@ -105,7 +105,7 @@ def _look_up(release: str, ours: Soak) -> Figure:
     def seconds(tokens: int) -> float:
         arguments = {"first": (tokens, 1), "asks": [(tokens, 10, {})] * 5}
         flags = (*SIZES, "--max-model-len", str(1 << 20))
-        report = ours.run(flags, "follow_ups", arguments=arguments, kv_gib=30, checks_rows=False)
+        report = ours.run(flags, "follow_ups", arguments=arguments, kv_gib=30, checks_slots=False)
         assert not report.faults, report.faults
         assert report.cached_tokens[-1] > tokens - 256
         return float(report.look_up_seconds / 5)

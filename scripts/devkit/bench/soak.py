@@ -13,7 +13,7 @@ from devkit.stacks import RC3, STACKS
 
 _REQUESTS = 10_000
 _PATCHED = OVERLAY_ON | RC3_V4
-_TOTALS = ("finished", "aborted", "preempted", "hit_tokens", "rows_read")
+_TOTALS = ("finished", "aborted", "preempted", "hit_tokens", "slots_read")
 # Nearly all steps decode, which is where a cost for each request shows most.
 _DECODING = {"count": 48, "prompt": 600, "reply": 1500}
 _ROUNDS = 5
@@ -49,7 +49,7 @@ def _faults(release: str, soak: Soak, title: str) -> Figure:
 def _scheduler_cost(release: str, patched: Soak, stock: Soak) -> Figure:
     def microseconds(soak: Soak) -> float:
         flags = (*SIZES, *ASYNC, *mtp(1))
-        report = soak.run(flags, "alike", arguments=_DECODING, kv_gib=20, checks_rows=False)
+        report = soak.run(flags, "alike", arguments=_DECODING, kv_gib=20, checks_slots=False)
         assert not report.faults, report.faults
         return float(report.scheduler_seconds / report.steps * 1e6)
 

@@ -218,3 +218,7 @@ def test_the_distribution_on_the_v2_runner(stack):
     with start(stack, MOST_DRAFTS, False, PATCHED | V2) as engine:
         for drafts in range(1, MOST_DRAFTS + 1):
             assert deviation_with(engine, drafts, 16) < MOST_DEVIATIONS
+        if not stack.since(31):
+            assert deviation_with(engine, 2, 32) < MOST_DEVIATIONS
+            engine.tell_worker("undo", "resample-noise")
+            assert deviation_with(engine, 2, 32) > MOST_DEVIATIONS

@@ -16,7 +16,7 @@ def test_random_traffic(stack, soak, server):
     report = soak.run(traffic="mixed", arguments={"count": 200}, **soak_plan(stack.name)[server])
     assert report.faults == {}
     assert report.finished + report.aborted == 200
-    assert min(report.aborted, report.preempted, report.rows_read) > 0
+    assert min(report.aborted, report.preempted, report.slots_read) > 0
     assert (report.overlapped_steps > 0) == server.startswith("async")
     assert (0 < report.accepted < report.drafted) != server.endswith("no drafts")
     # 0.13.0rc3 has no prefix cache, and the other two get no hits with drafts.
@@ -34,7 +34,7 @@ def test_conversations_keep_their_hits_and_get_only_their_own_rows(soak, drafts)
 @pytest.mark.releases("==0.20.2rc1")
 def test_without_its_patch_a_conversation_gets_anothers_rows(soak):
     report = soak.run(SIZES, "two_conversations", kv_gib=60, without=["compressed-hashes"])
-    assert "kind='entries'" in report.faults["wrong row"]
+    assert "kind='entries'" in report.faults["wrong KV"]
 
 
 @pytest.mark.releases(">=0.20.2rc1")
@@ -48,7 +48,7 @@ def test_a_shortened_hit_leaves_no_shared_block_to_write(stack, soak):
 
 @pytest.mark.releases(">=0.20.2rc1,<0.25.1rc1,!=0.23.0")
 def test_async_drafts_keep_their_window(soak):
-    """A freed block gives a wrong row as soon as another request takes it."""
+    """A freed block gives a wrong KV as soon as another request takes it."""
     launch = ((*SIZES, *ASYNC, *mtp(3)), "alike")
     chats = {"arguments": {"count": 8, "prompt": 200, "reply": 200}, "kv_gib": 10}
     assert soak.run(*launch, **chats).faults == {}

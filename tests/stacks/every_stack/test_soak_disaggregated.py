@@ -152,7 +152,7 @@ def with_failed_loads(soak, policy, flags=(), load_async=True, **scenario):
 def test_a_failed_load_ends_its_request_alone(soak):
     report = with_failed_loads(soak, "fail")
     assert (report.faults, sorted(report.errors), report.finished) == ({}, ["1", "4"], 3)
-    assert "wrong row" in with_failed_loads(soak, "fail", without=["failed-loads"]).faults
+    assert "wrong KV" in with_failed_loads(soak, "fail", without=["failed-loads"]).faults
 
 
 def test_or_is_computed_again(soak):
@@ -184,7 +184,7 @@ def test_a_pool_load_that_fails_within_a_step_ends_its_request(soak, policy, pla
 
     patched = report()
     # That step has read the rows by the time that anyone knows.
-    assert (list(patched.faults), sorted(patched.errors)) == (["wrong row"], ["1", "4"])
+    assert (list(patched.faults), sorted(patched.errors)) == (["wrong KV"], ["1", "4"])
     assert patched.finished == 3
     stock = report("failed-pool-loads")
     assert stock.finished == 5

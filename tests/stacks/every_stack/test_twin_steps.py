@@ -20,7 +20,7 @@ def server(twin):
 def test_an_idle_data_parallel_engines_dummy_step_writes_no_row(stack, server):
     def changed_after_a_request():
         server.generate(random_prompts(126), 3, cache_salt=next(salts))
-        return int(server.probe("rows_that_a_dummy_step_changes")[0])
+        return int(server.probe("slots_that_a_dummy_step_changes")[0])
 
     salts = iter("ab")
     assert changed_after_a_request() == 0

@@ -76,8 +76,8 @@ def test_the_check_passes_for_both_socs():
 def test_an_oversized_tile_fails_it_and_so_does_one_that_only_just_fits(tmp_path):
     repo = copy_checkout(tmp_path / "repo")
     for kernel, tile in (
-        ("clamped_swiglu", "ROWS_A_TILE = 32"),
-        ("q_norm_rope", "HEADS_A_TILE = 64"),
+        ("clamped_swiglu", "ROWS_PER_TILE = 32"),
+        ("q_norm_rope", "HEADS_PER_TILE = 64"),
     ):
         with (repo / "kernels_ascendc" / kernel / "kernel.py").open("a") as source:
             print(tile, file=source)

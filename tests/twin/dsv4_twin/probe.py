@@ -7,13 +7,13 @@ passes only strings. Those here inspect the worker. The base classes record it a
 import torch
 
 from dsv4_twin.counting import Counting
-from dsv4_twin.meddling import Meddling
+from dsv4_twin.disturbances import Disturbances
 from dsv4_twin.recorder import Recorder
 
 _VOCABULARY_TENSORS = ("embed_tokens.weight", "head.weight")
 
 
-class Probe(Recorder, Meddling):
+class Probe(Recorder, Disturbances):
     def drafter_vocabulary(self):
         """Counts which of the target's embedding and head the drafter has a copy of."""
         runner = self.model_runner

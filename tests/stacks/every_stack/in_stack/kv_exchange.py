@@ -19,7 +19,7 @@ from vllm.v1.outputs import KVConnectorOutput
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_twin.soak.engine import Engine, config_for
 from dsv4_twin.soak.scenario import Report, Scenario
-from dsv4_twin.soak.traffic import Ask
+from dsv4_twin.soak.traffic import PlannedRequest
 from dsv4_twin.soak.worker import LedgerWorker
 
 FOLDER, CONNECTOR = Path(sys.argv[1]), sys.argv[2]
@@ -55,7 +55,7 @@ def flags_for(role, connector):
 class Node:
     def __init__(self, role):
         scenario, self.report = (
-            Scenario(flags_for(role, CONNECTOR), "", checks_rows=False),
+            Scenario(flags_for(role, CONNECTOR), "", checks_slots=False),
             Report(),
         )
         LedgerWorker.scenario, LedgerWorker.report, LedgerWorker.asks = scenario, self.report, {}
@@ -86,7 +86,7 @@ class Node:
 
     def run(self, params, reply, salt=0, logprobs=None):
         name, self.report.prefilled = str(len(LedgerWorker.asks)), 0
-        ask = LedgerWorker.asks[name] = Ask(TOKENS[: PROMPT + reply], PROMPT, salt=salt)
+        ask = LedgerWorker.asks[name] = PlannedRequest(TOKENS[: PROMPT + reply], PROMPT, salt=salt)
         self.params, self.logprobs = deepcopy(params), logprobs
         self.engine.send(name, ask)
         request, outputs = self.scheduler.requests[name], []

@@ -30,7 +30,7 @@ class Scenario:
     # These patches lose their declarations of edits to live objects, for the soak to notice.
     undeclared: list[str] = field(default_factory=list)
     # Off when timing, since the stamps would push the scheduler's data out of the CPU's caches.
-    checks_rows: bool = True
+    checks_slots: bool = True
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Report:
     prefilled: int = 0
     # For each request that had a first token, the `cached_tokens` that its client is told.
     cached_tokens: list[int] = field(default_factory=list)
-    rows_read: int = 0
+    slots_read: int = 0
     most_at_once: int = 0
     most_usage: float = 0
     scheduler_seconds: float = 0
@@ -62,6 +62,6 @@ class Report:
     resets_when_idle: bool = False
     # For each edit to a live object, the patches that are `overwritten` if other code replaces it.
     edits: dict[str, list[str]] = field(default_factory=dict)
-    # The first fault of each kind: wrong row, freed block, shared write, past the limit, wrong
+    # The first fault of each kind: wrong KV, freed block, shared write, past the limit, wrong
     # reply, wrong save, undeclared edit, hang, crash, leak.
     faults: dict[str, str] = field(default_factory=dict)

@@ -11,7 +11,7 @@ _C128_BLOCK = 16384
 
 
 @dataclass(frozen=True)
-class Ask:
+class PlannedRequest:
     """A request that the soak will send, with the reply that it must get."""
 
     # The prompt, then the reply.
@@ -38,7 +38,7 @@ def _text(rng, length):
 
 def _ask(rng, prefix, more, reply, **options):
     tokens = np.concatenate((prefix, _text(rng, more + reply))).astype(np.int64)
-    return Ask(tokens, len(prefix) + more, **options)
+    return PlannedRequest(tokens, len(prefix) + more, **options)
 
 
 def alike(rng, limit, count, prompt, reply):

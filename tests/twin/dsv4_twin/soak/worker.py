@@ -107,7 +107,7 @@ class LedgerWorker(NPUWorker):
         for name, computed in self._update(step):
             drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
             spans.append(self._run(name, computed, step.num_scheduled_tokens[name], drafts))
-        if self.scenario.checks_rows:
+        if self.scenario.checks_slots:
             # A layer writes every request's slots before it reads any.
             for span in spans:
                 self._write(*span)
@@ -195,7 +195,7 @@ class LedgerWorker(NPUWorker):
                 self._pools[group].write(*place, first, contents)
         if sequence.ring is not None:
             for slot in self._rings.advance(sequence.ring, prefixes, start, end)[:1]:
-                self._fault("wrong row", name, "ring", slot)
+                self._fault("wrong KV", name, "ring", slot)
 
     def _read(self, name, sequence, prefixes, start, end):
         for group, cache in enumerate(self._caches):
@@ -205,9 +205,9 @@ class LedgerWorker(NPUWorker):
             oldest = sequence.tables[group][first // cache.slots_per_block :][:1]
             if len(contents) and not self.holders(group, oldest):
                 self._fault("freed block", name, cache, first)
-            self.report.rows_read += len(contents)
+            self.report.slots_read += len(contents)
             for slot in self._pools[group].wrong_slots(*place, first, contents)[:1]:
-                self._fault("wrong row", name, cache, f"{slot} for positions {start} to {end}")
+                self._fault("wrong KV", name, cache, f"{slot} for positions {start} to {end}")
 
     def _fault(self, kind, name, cache, slot):
         self.report.faults.setdefault(kind, f"request {name}: {cache}, slot {slot}")

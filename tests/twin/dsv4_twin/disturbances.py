@@ -22,7 +22,7 @@ def _the_only(class_name):
     return found
 
 
-class Meddling:
+class Disturbances:
     """Methods that reach the scheduler or the engine need one rank, which shares their process."""
 
     def set_chunk(self, tokens):
@@ -126,7 +126,7 @@ class Meddling:
         self._lost_copies = kind
 
     @torch.inference_mode()
-    def rows_that_a_dummy_step_changes(self):
+    def slots_that_a_dummy_step_changes(self):
         """Counts the slots that a dummy step changes, except in the null block and the null ring.
 
         The step's attention is made to run, as it would in a replayed graph.
