@@ -6,9 +6,10 @@ It uses no wrapt, so that it can report that wrapt is missing.
 from collections.abc import Callable
 from typing import Any
 
-from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay import Moment, Patch
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.overlay.start_up import LAUNCH_CHECK, guard, logger, summary
+from dsv4_patch.overlay.start_up import LAUNCH_CHECK, guard, guard_with_trials, logger, summary
+from dsv4_patch.patches._adapters.runner import is_ascend_worker
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 
@@ -29,6 +30,7 @@ def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any)
     logger.info("dsv4-patch %s", summary(overlay))
     for warning in guard(overlay, config):
         logger.warning(warning)
+    guard_with_trials(overlay, config, Moment.CONFIG_BUILT, config)
     return config
 
 
@@ -43,7 +45,12 @@ def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
     """Checks and logs once the model's own module has been imported and patched."""
     if current_overlay().changes_workers(worker.vllm_config):
-        guard(current_overlay(), worker.vllm_config)
+        if is_ascend_worker(worker.worker):
+            guard_with_trials(
+                current_overlay(), worker.vllm_config, Moment.MODEL_LOADED, worker.worker
+            )
+        else:
+            guard(current_overlay(), worker.vllm_config)
         logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
     return initialise(worker, *args, **kwargs)
 
@@ -51,7 +58,7 @@ def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **
 @after_the_engine_starts(patch)
 def check_in_each_engine(core: Any) -> None:
     """Checks the scheduler's patches, in a process that may hold no worker."""
-    guard(current_overlay(), core.vllm_config)
+    guard_with_trials(current_overlay(), core.vllm_config, Moment.ENGINE_STARTED, core)
 
 
 @patch.wraps_actor_method(SERVE_HTTP)
@@ -59,5 +66,5 @@ def check_before_listening(serve: Callable[..., Any], app: Any, *args: Any, **kw
     """Checks after plugins have loaded, since one may overwrite a front-end patch."""
     # A supervisor's app answers only health checks.
     if config := getattr(app.state, "vllm_config", None):
-        guard(current_overlay(), config)
+        guard_with_trials(current_overlay(), config, Moment.APP_BUILT, app)
     return serve(app, *args, **kwargs)

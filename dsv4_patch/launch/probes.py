@@ -8,7 +8,7 @@ release, and reports a changed answer as drift, so that a rewording cannot silen
 from enum import Enum
 from typing import NamedTuple
 
-from dsv4_patch.overlay.declaration import Seam
+from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.overlay.source import Upstream
 
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.schema import Classes, Flag, classes_in, flags_in, strings_in
-from dsv4_patch.overlay.declaration import Seam, Symbol
+from dsv4_patch.overlay.seams import Seam, Symbol
 from dsv4_patch.overlay.source import Upstream
 
 _ASCEND_CONFIG = "vllm_ascend.ascend_config"

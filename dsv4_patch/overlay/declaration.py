@@ -4,12 +4,19 @@ import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from dsv4_patch.overlay.evidence import Evidence, Has, has
 from dsv4_patch.overlay.instances import InstanceEdit
+from dsv4_patch.overlay.seams import Seam, Symbol
+from dsv4_patch.overlay.trials import FaultProbe, Moment, Observe, Trial
 from dsv4_patch.overlay.wrappers import wrap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+V4 = "DeepSeek-V4"
+# The group of all the patches except the front end's and the overlay's own.
+ENGINE_GROUP = "engine"
 
 
 class Guards(Enum):
@@ -17,41 +24,6 @@ class Guards(Enum):
 
     CORRECTNESS = "correctness"
     SPEED = "speed"
-
-
-class Symbol(NamedTuple):
-    """A name in upstream: `package.module:Class.attribute`, or just a module."""
-
-    module: str
-    path: tuple[str, ...]
-
-    @classmethod
-    def parse(cls, text: str) -> "Symbol":
-        module, _, path = text.partition(":")
-        return cls(module, tuple(path.split(".")) if path else ())
-
-    def __str__(self) -> str:
-        return f"{self.module}:{'.'.join(self.path)}" if self.path else self.module
-
-
-class Seam(NamedTuple):
-    """A symbol that releases keep in different places, joined by ` | `. The first found is used."""
-
-    places: tuple[Symbol, ...]
-    # Some supported releases have the symbol in none of these places.
-    is_optional: bool = False
-
-    @classmethod
-    def parse(cls, text: str, is_optional: bool = False) -> "Seam":
-        return cls(tuple(map(Symbol.parse, text.split(" | "))), is_optional)
-
-    def __str__(self) -> str:
-        return " or ".join(map(str, self.places))
-
-
-def member(places: str, name: str) -> str:
-    """Names an attribute of a class, in each place where releases keep that class."""
-    return " | ".join(f"{place}.{name}" for place in places.split(" | "))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +48,22 @@ class Patch:
     name: str
     _: KW_ONLY
     symptom: str
-    # Version specifiers by distribution. They only inform messages: the source decides.
+    # Version specifiers by distribution. The patch is not needed if one of these is not installed.
+    # The versions only inform messages: the source decides.
     releases: dict[str, str]
     upstream: str
     delete_when: str
     # Given a VllmConfig: is this a server that must not go without the patch?
     affects: Callable[[Any], bool]
+    model: str = V4
     guards: Guards = Guards.CORRECTNESS
     # Naming a group makes the patch opt-in.
     opt_in_group: str | None = None
-    # The patch is not needed if this symbol is absent, since upstream then lacks the feature.
+    # Any of these shows that the build has the fix, or does not have the faulty code.
+    not_needed_if: tuple[Evidence, ...] = ()
+    # Any of these shows that the build cannot have the feature that the patch is for.
+    unsupported_if: tuple[Evidence, ...] = ()
     needed_with: str | None = None
-    # The patch is not needed if this symbol is present, since upstream then has the fix.
     not_needed_with: str | None = None
     # This patch stays off unless all of these are on.
     builds_on: tuple[str, ...] = ()
@@ -106,11 +82,19 @@ class Patch:
     instance_edits: list[InstanceEdit] = field(default_factory=list, init=False)
     pinned: list[Seam] = field(default_factory=list, init=False)
     interfaces: dict[Seam, tuple[str, ...]] = field(default_factory=dict, init=False)
+    statements: list[Has] = field(default_factory=list, init=False)
+    effect_checks: list[Trial] = field(default_factory=list, init=False)
+    probe: FaultProbe | None = field(default=None, init=False)
+
+    @property
+    def is_in_the_engine(self) -> bool:
+        return self.area not in ("", "frontend")
 
     @property
     def names(self) -> set[str]:
         """Every name that selects the patch in the ENABLE and SKIP variables."""
-        groups = () if self.carries_settings else (self.area, self.opt_in_group, "all")
+        engine = ENGINE_GROUP if self.is_in_the_engine else None
+        groups = () if self.carries_settings else (self.area, self.opt_in_group, engine, "all")
         return {name for name in (self.name, *groups) if name}
 
     def assumes(self, *symbols: str, optional: bool = False) -> None:
@@ -120,6 +104,38 @@ class Patch:
     def uses(self, symbol: str, *parameters: str) -> None:
         """Requires that a symbol exists and takes these parameters. Its body may change."""
         self.interfaces[Seam.parse(symbol)] = parameters
+
+    def relies_on(self, symbol: str, *forms: str) -> None:
+        """Requires that a symbol or a module holds a statement, in one of these forms.
+
+        The code around that statement may change. See `statements` for how to write a form.
+        """
+        self.statements.append(has(symbol, *forms))
+
+    def checks_effect(self, moment: Moment) -> Callable[[Observe], Observe]:
+        """Decorates a function that says why the patch has not taken effect, or returns None."""
+
+        def declare(observe: Observe) -> Observe:
+            self.effect_checks.append(Trial(moment, observe))
+            return observe
+
+        return declare
+
+    def probes(
+        self, moment: Moment, *, is_whole_fault: bool = True
+    ) -> Callable[[Observe], Observe]:
+        """Decorates a small run on the host that describes the fault if it shows, or returns None.
+
+        It runs unless the patch's pins match code that has been tested: first without the patch,
+        and then with it. A patch that does more than the probe can see passes
+        `is_whole_fault=False`. Its probe runs only with the patch, and never finds it not needed.
+        """
+
+        def declare(observe: Observe) -> Observe:
+            self.probe = FaultProbe(moment, observe, is_whole_fault)
+            return observe
+
+        return declare
 
     def replaces(
         self, symbol: str, *, after: str | None = None, pinned: bool = True, optional: bool = False
@@ -144,17 +160,25 @@ class Patch:
         return declare
 
     def wraps(
-        self, symbol: str, *, after: str | None = None, pinned: bool = True, optional: bool = False
+        self,
+        symbol: str,
+        *,
+        after: str | None = None,
+        pinned: bool = True,
+        optional: bool = False,
+        runs_before: Moment | None = None,
     ) -> Callable[[Function], Function]:
         """Decorates `wrapper(original, *args, **kwargs)`. A method's `self` is among the args.
 
-        For host-side code only: torch.compile silently skips these wrappers.
+        For host-side code only: torch.compile silently skips these wrappers. With `runs_before`,
+        the patch has not taken effect unless upstream has called the wrapper by that moment.
         """
 
         def declare(wrapper: Function) -> Function:
             self.needs_wrapt = True
             replace = self.replaces(symbol, after=after, pinned=pinned, optional=optional)
-            replace(lambda original: wrap(original, wrapper))
+            watched = self._expect_a_call(symbol, wrapper, runs_before) if runs_before else wrapper
+            replace(lambda original: wrap(original, watched))
             return wrapper
 
         return declare
@@ -196,3 +220,16 @@ class Patch:
         """Adds an entry to the dict behind one of upstream's registries."""
         target = Symbol.parse(table)
         self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key=key))
+
+    def _expect_a_call(
+        self, symbol: str, wrapper: Callable[..., Any], moment: Moment
+    ) -> Callable[..., Any]:
+        problem: str | None = f"upstream has not called {Seam.parse(symbol)}"
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            nonlocal problem
+            problem = None
+            return wrapper(*args, **kwargs)
+
+        self.checks_effect(moment)(lambda _: problem)
+        return watched

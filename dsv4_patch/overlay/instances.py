@@ -28,7 +28,7 @@ class InstanceEdit:
         self.owner = owner
         self.attribute = attribute
         self._is_optional = is_optional
-        self._is_undone = False
+        self._is_off = False
         self._instances: list[weakref.ref[object]] = []
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class InstanceEdit:
         def wrapped(original: Callable[..., Any]) -> object:
             def call(*args: Any, **kwargs: Any) -> Any:
                 # Another wrapper may still call this one after it is undone.
-                if self._is_undone:
+                if self._is_off:
                     return original(*args, **kwargs)
                 return wrapper(original, *args, **kwargs)
 
@@ -67,9 +67,17 @@ class InstanceEdit:
                 setattr(instance, self.attribute, record.original)
             del vars(instance)[_RECORDS][self]
         self._instances.clear()
-        self._is_undone = True
+        self._is_off = True
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Meanwhile no object is edited, and wrappers only pass their calls on."""
+        with swapped(self, "_is_off", True):
+            yield
 
     def _write(self, instance: object, make: Callable[[Any], object]) -> None:
+        if self._is_off:
+            return
         original = getattr(instance, self.attribute, _ABSENT)
         if original is _ABSENT:
             if self._is_optional:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from dsv4_patch.overlay.declaration import Patch, Seam
+from dsv4_patch.boot import WATCHED_PACKAGES
+from dsv4_patch.overlay.declaration import Patch
 from dsv4_patch.overlay.fingerprint import fingerprint
 from dsv4_patch.overlay.lock import KnownFit, Lock
+from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.overlay.source import Upstream, installed_version
 
 
@@ -16,6 +18,7 @@ class State(Enum):
     PENDING = "pending"
     OFF = "off"
     NOT_NEEDED = "not-needed"
+    UNSUPPORTED = "unsupported"
     UNVERIFIED = "unverified"
     DRIFTED = "drifted"
     OVERWRITTEN = "overwritten"
@@ -24,6 +27,14 @@ class State(Enum):
 class Verdict(NamedTuple):
     state: State
     reason: str
+    # The patch is applied, and its probe then decides whether the server goes on.
+    awaits_probe: bool = False
+    # The cause is upstream's code, and not the settings or the overlay's own install.
+    is_unknown_build: bool = False
+
+
+def unknown_build(reason: str) -> Verdict:
+    return Verdict(State.DRIFTED, reason, is_unknown_build=True)
 
 
 def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
@@ -31,14 +42,17 @@ def match(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
     if patch.load_error:
         return Verdict(State.DRIFTED, patch.load_error)
     try:
-        reason = why_not_needed(patch, upstream)
-        if reason:
-            return Verdict(State.NOT_NEEDED, reason)
+        if verdict := left_out(patch, upstream):
+            return verdict
         for _, problem in broken_interfaces(patch, upstream):
             return _drifted(patch, problem)
-        return _match_fingerprints(patch, upstream, lock)
+        verdict = _match_fingerprints(patch, upstream, lock)
     except SyntaxError as error:
         return _drifted(patch, f"{error.filename} cannot be parsed: {error.msg}")
+    is_decided = bool(patch.pinned) and verdict.state in (State.PENDING, State.NOT_NEEDED)
+    if patch.probe and not is_decided:
+        return Verdict(State.PENDING, "it waits for its probe at start-up", awaits_probe=True)
+    return verdict
 
 
 def fingerprints(patch: Patch, upstream: Upstream) -> dict[str, str]:
@@ -66,23 +80,36 @@ def broken_interfaces(patch: Patch, upstream: Upstream) -> Iterator[tuple[Seam, 
                 yield seam, f"{symbol} does not take {', '.join(sorted(lost))}"
         elif not seam.is_optional:
             yield seam, f"{seam} is missing"
-
-
-def why_not_needed(patch: Patch, upstream: Upstream) -> str | None:
     for edit in patch.edits:
-        package = edit.target.module.partition(".")[0]
-        if package not in upstream.roots:
-            return f"{package} is not installed"
+        # A probe can stand in for a pin's fingerprint, but not for the target itself.
+        if edit.key is None and not (edit.seam.is_optional or upstream.find(edit.seam)):
+            yield edit.seam, f"{edit.seam} is missing"
+    for statement in patch.statements:
+        if not upstream.shows(statement):
+            yield statement.seam, f"it relies on {statement}, which is not there"
+
+
+def left_out(patch: Patch, upstream: Upstream) -> Verdict | None:
+    """Returns NOT_NEEDED or UNSUPPORTED, if the source gives evidence for either."""
+    for distribution in patch.releases:
+        package = distribution.replace("-", "_")
+        if package in WATCHED_PACKAGES and package not in upstream.roots:
+            return Verdict(State.NOT_NEEDED, f"{distribution} is not installed")
     if patch.needed_with and not upstream.find(feature := Seam.parse(patch.needed_with)):
-        return f"this release has no {feature}"
+        return Verdict(State.NOT_NEEDED, f"this release has no {feature}")
     if patch.not_needed_with and (fix := upstream.find(Seam.parse(patch.not_needed_with))):
-        return f"this release has {fix}"
+        return Verdict(State.NOT_NEEDED, f"this release has {fix}")
+    kinds = {State.UNSUPPORTED: patch.unsupported_if, State.NOT_NEEDED: patch.not_needed_if}
+    for state, all_evidence in kinds.items():
+        for evidence in all_evidence:
+            if all(map(upstream.shows, evidence.conditions)):
+                return Verdict(state, evidence.conclusion)
     return None
 
 
 def _match_fingerprints(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
     if not patch.pinned:
-        return Verdict(State.PENDING, "the interfaces that it uses are there")
+        return Verdict(State.PENDING, "the code that it relies on is there")
     if not lock.get(patch.name):
         return _drifted(patch, "the lock has no fingerprints for it")
     found = fingerprints(patch, upstream)
@@ -97,7 +124,8 @@ def _match_fingerprints(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict
         more = f", and {len(changed) - 1} more" if changed[1:] else ""
         return _drifted(patch, what + more)
     if not nearest.verified:
-        return Verdict(State.UNVERIFIED, f"its test has not run on {nearest}")
+        reason = f"its test has not run on {nearest}"
+        return Verdict(State.UNVERIFIED, reason, is_unknown_build=True)
     return Verdict(State.PENDING, f"the source matches {nearest}")
 
 
@@ -113,4 +141,4 @@ def _drifted(patch: Patch, reason: str) -> Verdict:
             continue
         if not is_listed:
             reason += f" (the patch is for {distribution}{specifier}, and this is {version})"
-    return Verdict(State.DRIFTED, reason)
+    return unknown_build(reason)

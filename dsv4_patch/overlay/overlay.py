@@ -3,14 +3,16 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dsv4_patch.overlay.declaration import Edit, Guards, Patch
+from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.overlay.lock import Lock
-from dsv4_patch.overlay.matching import State, Verdict, match
+from dsv4_patch.overlay.matching import State, Verdict, match, unknown_build
 from dsv4_patch.overlay.settings import SKIP, SWITCH, Settings
 from dsv4_patch.overlay.site import Site
 from dsv4_patch.overlay.source import Upstream
+from dsv4_patch.overlay.trials import Moment
 from dsv4_patch.overlay.wrappers import why_wrapt_fails
 
 
@@ -25,7 +27,11 @@ class Overlay:
         self.after_failure: Callable[[], object] = lambda: None
         self._has_failed = False
         self._lock = lock
+        # What the settings and the source say, which is the same in every process of a server.
         self._verdicts: dict[Patch, Verdict] = {}
+        # What this process has found out since, from a failure, a probe or a check.
+        self._outcomes: dict[Patch, Verdict] = {}
+        self._suspended: Patch | None = None
         self._importing: set[str] = set()
         self._half_built: set[str] = set()
         self._mutex = threading.RLock()
@@ -67,7 +73,8 @@ class Overlay:
             try:
                 while self._requests:
                     for patch in self.patches:
-                        self._synchronise(patch)
+                        if patch is not self._suspended:
+                            self._synchronise(patch)
                     self._requests -= 1
             finally:
                 self._requests = 0
@@ -78,7 +85,7 @@ class Overlay:
 
     def changes_workers(self, config: object) -> bool:
         """Whether more than the front end is patched for the server with this VllmConfig."""
-        return any(p.affects(config) for p in self.patches if p.area not in ("", "frontend"))
+        return any(p.affects(config) for p in self.patches if p.is_in_the_engine)
 
     def stops_servers(self, patch: Patch) -> bool:
         """Whether the servers that the patch affects must stop, because it is not applied."""
@@ -91,8 +98,22 @@ class Overlay:
         with self._mutex:
             self._withdraw(self.named(name), Verdict(State.OFF, "undone"))
 
+    def run_trials(self, moment: Moment, live: object, config: object) -> None:
+        """Runs this moment's probes and checks, for the patches that this server needs."""
+        for patch in self.patches:
+            if self._current(patch).state is not State.PENDING or not patch.affects(config):
+                continue
+            try:
+                outcome = self._try(patch, moment, live)
+            except Exception as error:
+                outcome = unknown_build(f"trying it at start-up failed: {error!r}")
+            if outcome.state is State.PENDING:
+                self._outcomes[patch] = outcome
+            else:
+                self._withdraw(patch, outcome)
+
     def verdict(self, patch: Patch) -> Verdict:
-        static = self._static_verdict(patch)
+        static = self._current(patch)
         if patch.carries_settings and "all" in self.settings.skipped:
             return Verdict(State.OFF, f"skipped by {SKIP}, except that workers get that setting")
         if static.state is not State.PENDING:
@@ -108,19 +129,48 @@ class Overlay:
             if instance_edit.is_overwritten():
                 return Verdict(State.OVERWRITTEN, f"other code has replaced {instance_edit}")
         if waiting:
-            return Verdict(State.PENDING, f"{static.reason}; waits for {waiting[0]}")
-        return Verdict(State.APPLIED, static.reason)
+            return static._replace(reason=f"{static.reason}; waits for {waiting[0]}")
+        return static._replace(state=State.APPLIED)
+
+    def _try(self, patch: Patch, moment: Moment, live: object) -> Verdict:
+        verdict, probe = self._current(patch), patch.probe
+        if probe and probe.moment is moment and verdict.awaits_probe:
+            if probe.is_whole_fault:
+                with self._without(patch):
+                    if not probe.observe(live):
+                        return Verdict(State.NOT_NEEDED, "its probe finds no fault")
+            if fault := probe.observe(live):
+                return unknown_build(f"its probe fails even with the patch: {fault}")
+            verdict = Verdict(State.PENDING, "its probe has passed")
+        for check in patch.effect_checks:
+            if check.moment is moment and (problem := check.observe(live)):
+                return unknown_build(f"it has not taken effect: {problem}")
+        return verdict
+
+    @contextmanager
+    def _without(self, patch: Patch) -> Iterator[None]:
+        # An import must not put the patch back meanwhile.
+        with swapped(self, "_suspended", patch), ExitStack() as stack:
+            for site in {self._sites[edit.target, edit.key] for edit in patch.edits}:
+                if not set(site.edits).isdisjoint(patch.edits):
+                    stack.enter_context(site.without(patch.edits))
+            for instance_edit in patch.instance_edits:
+                stack.enter_context(instance_edit.suspended())
+            yield
 
     def _synchronise(self, patch: Patch) -> None:
         for edit in patch.edits:
             try:
-                is_wanted = self._is_ready(edit) and self.fits(patch)
+                is_wanted = self._is_ready(edit) and self._current(patch).state is State.PENDING
                 self._set(edit, is_wanted and edit in self.upstream.edits(patch))
             except Exception as error:
                 # Other models must still start. The launch check stops those that need it.
                 reason = f"applying it to {edit.target} failed: {error!r}"
                 self._has_failed = True
                 self._withdraw(patch, Verdict(State.DRIFTED, reason))
+
+    def _current(self, patch: Patch) -> Verdict:
+        return self._outcomes.get(patch) or self._static_verdict(patch)
 
     def _static_verdict(self, patch: Patch) -> Verdict:
         if patch not in self._verdicts:
@@ -144,6 +194,7 @@ class Overlay:
         return verdict
 
     def fits(self, patch: Patch) -> bool:
+        """Whether the patch is on, or was until its probe found no fault in this process."""
         return self._static_verdict(patch).state is State.PENDING
 
     def _is_ready(self, edit: Edit) -> bool:
@@ -158,7 +209,9 @@ class Overlay:
             site.set_edits([*others, edit] if wanted else others)
 
     def _withdraw(self, patch: Patch, verdict: Verdict) -> None:
-        self._verdicts[patch] = verdict
+        self._outcomes[patch] = verdict
+        if verdict.state is not State.NOT_NEEDED:
+            self._verdicts[patch] = verdict
         for edit in patch.edits:
             self._set(edit, wanted=False)
         for instance_edit in reversed(patch.instance_edits):

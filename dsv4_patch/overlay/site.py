@@ -2,11 +2,13 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from dsv4_patch.boot import WATCHED_PACKAGES
-from dsv4_patch.overlay.declaration import Edit, Symbol
+from dsv4_patch.overlay.declaration import Edit
+from dsv4_patch.overlay.seams import Symbol
 from dsv4_patch.overlay.wrappers import wraps_ours
 
 _ABSENT = object()
@@ -41,11 +43,25 @@ class Site:
             is_unchanged = self.edits[: depth + 1] == edits[: depth + 1]
             value = self._layers[depth][1] if is_unchanged else edit.make(value)
             layers.append((edit, value))
+        self._install(layers, former_original)
+
+    @contextmanager
+    def without(self, edits: Collection[Edit]) -> Iterator[None]:
+        """Takes these edits off, and afterwards puts the very same values back."""
+        layers = self._layers
+        self.set_edits([each for each in self.edits if each not in edits])
+        try:
+            yield
+        finally:
+            self._install(layers, self._original)
+
+    def _install(self, layers: list[tuple[Edit, Any]], former_original: Any) -> None:
+        value = layers[-1][1] if layers else self._original
         # If other code has replaced our value, its value stays.
         if self._read() is self._written:
             self._write(value)
             if self._key is None and len(self._target.path) == 1:
-                self._repair_aliases(value, former_original, {edit.after for edit in edits})
+                self._repair_aliases(value, former_original, {edit.after for edit, _ in layers})
             self._written = value
         self._layers = layers
 

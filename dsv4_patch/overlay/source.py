@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from dsv4_patch.boot import WATCHED_PACKAGES
-from dsv4_patch.overlay.declaration import Edit, Patch, Seam, Symbol
+from dsv4_patch.overlay.declaration import Edit, Patch
+from dsv4_patch.overlay.evidence import Has, Lacks, NeverMentions
+from dsv4_patch.overlay.seams import Seam, Symbol
+from dsv4_patch.overlay.statements import contains
 
 
 class Upstream:
@@ -16,6 +19,7 @@ class Upstream:
         self.roots = roots
         self._modules: dict[str, list[ast.AST]] = {}
         self._is_defined: dict[Symbol, bool] = {}
+        self._holds: dict[Has | Lacks | NeverMentions, bool] = {}
 
     @classmethod
     def installed(cls) -> "Upstream":
@@ -35,6 +39,11 @@ class Upstream:
         """Returns the place where this release keeps the symbol, if it has one."""
         return next((place for place in seam.places if self._has(place)), None)
 
+    def shows(self, condition: Has | Lacks | NeverMentions) -> bool:
+        if condition not in self._holds:
+            self._holds[condition] = self._look_for(condition)
+        return self._holds[condition]
+
     def edits(self, patch: Patch) -> list[Edit]:
         """Returns the edits of a patch that apply to this release."""
         return [edit for edit in patch.edits if self._is_for(edit)]
@@ -47,6 +56,23 @@ class Upstream:
     def drop_syntax_trees(self) -> None:
         """Frees the parsed modules, which each full garbage collection would otherwise walk."""
         self._modules.clear()
+
+    def _look_for(self, condition: Has | Lacks | NeverMentions) -> bool:
+        if isinstance(condition, Lacks):
+            return self.find(condition.seam) is None
+        if isinstance(condition, NeverMentions):
+            return self._never_mentions(condition.package, condition.word)
+        places = filter(self._has, condition.seam.places)
+        if not condition.forms:
+            return any(places)
+        code = map(self.definitions, places)
+        return any(contains(each, form) for each in code for form in condition.forms)
+
+    def _never_mentions(self, package: str, word: str) -> bool:
+        if not (path := self._file(package)):
+            return False
+        files = path.parent.rglob("*.py") if path.stem == "__init__" else [path]
+        return not any(word.lower().encode() in each.read_bytes().lower() for each in files)
 
     def _is_for(self, edit: Edit) -> bool:
         is_fixed = edit.seam == Seam((edit.target,))

@@ -2,14 +2,19 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 
-from dsv4_patch.overlay.declaration import Patch
+from dsv4_patch.overlay.declaration import ENGINE_GROUP, Patch
 from dsv4_patch.overlay.matching import State, Verdict
 from dsv4_patch.overlay.overlay import Overlay
+from dsv4_patch.overlay.source import installed_versions
+from dsv4_patch.overlay.trials import Moment
 
 LAUNCH_CHECK = "launch-check"
 BROKEN = (State.DRIFTED, State.OVERWRITTEN)
+# A refusal explains this many causes, and only names the other patches.
+_MOST_CAUSES = 5
 
 # Under vllm's logger, so that it follows the server's log settings.
 logger = logging.getLogger("vllm.dsv4_patch")
@@ -34,17 +39,25 @@ def problems(overlay: Overlay, config: object) -> list[str]:
     """Raises if the server with this VllmConfig must not start. Otherwise returns warnings."""
     warnings, fatal = [], []
     for patch in overlay.patches:
-        state, reason = overlay.verdict(patch)
-        if state not in (*BROKEN, State.UNVERIFIED) or not patch.affects(config):
+        verdict = overlay.verdict(patch)
+        if not is_missed(overlay, patch) or not patch.affects(config):
             continue
         if overlay.stops_servers(patch):
             fatal.append(patch)
         else:
-            problem = f"{patch.name} is {state.value}: {reason}."
+            problem = f"{patch.name} is {verdict.state.value}: {verdict.reason}."
             warnings.append(f"dsv4-patch: {problem} It stays off. Without it: {patch.symptom}")
     if fatal:
         raise _refusal(overlay, fatal)
     return warnings
+
+
+def is_missed(overlay: Overlay, patch: Patch) -> bool:
+    """Whether the patch is off although the operator expects it."""
+    state = overlay.verdict(patch).state
+    if state is State.UNSUPPORTED:
+        return patch.opt_in_group is not None
+    return state in (*BROKEN, State.UNVERIFIED)
 
 
 def guard(overlay: Overlay, config: object) -> list[str]:
@@ -58,6 +71,31 @@ def guard(overlay: Overlay, config: object) -> list[str]:
     return warnings
 
 
+def guard_with_trials(overlay: Overlay, config: object, moment: Moment, live: object) -> None:
+    """Guards before and after this moment's trials, and logs the warnings that those add."""
+    known = guard(overlay, config)
+    overlay.run_trials(moment, live, config)
+    for warning in problems(overlay, config):
+        if warning not in known:
+            logger.warning(warning)
+
+
+def ways_on(overlay: Overlay, patches: Sequence[Patch]) -> str:
+    """Says what an operator can do about patches that are not in place."""
+    names = [patch.name for patch in patches]
+    if not any(overlay.verdict(patch).is_unknown_build for patch in patches):
+        return f"to start anyway, set {overlay.settings.also_skipping(names)}"
+    loss = "with that fault" if len(patches) == 1 else "with those faults"
+    if sum(patch.is_in_the_engine for patch in patches) > _MOST_CAUSES:
+        names = [ENGINE_GROUP, *(patch.name for patch in patches if not patch.is_in_the_engine)]
+        loss = "with stock's model, KV cache and drafters, and so with their faults"
+    return (
+        "upgrade dsv4-patch; or use a release or image from its docs/support.md; or send the "
+        "output of `dsv4-patch status --json` to its maintainers; or, to start "
+        f"{loss}, set {overlay.settings.also_skipping(names)}"
+    )
+
+
 def check_the_checker(overlay: Overlay) -> None:
     """Stops at once if the launch check is broken, since nothing could stop a server later."""
     for patch in overlay.patches:
@@ -69,11 +107,20 @@ def _refusal(overlay: Overlay, fatal: list[Patch]) -> Refusal:
     by_cause: dict[Verdict, list[Patch]] = defaultdict(list)
     for patch in fatal:
         by_cause[overlay.verdict(patch)].append(patch)
-    causes = (
-        f"{first.name} and {len(others)} more patches are {state.value}: {reason}."
+    causes = [
+        f"{first.name} and {len(others)} more patches are {verdict.state.value}: {verdict.reason}."
         if others
-        else f"{first.name} is {state.value}: {reason}. Without it: {first.symptom}"
-        for (state, reason), (first, *others) in by_cause.items()
-    )
-    skip_setting = overlay.settings.also_skipping([patch.name for patch in fatal])
-    return Refusal(f"{' '.join(causes)} To start anyway, set {skip_setting}")
+        else f"{first.name} is {verdict.state.value}: {verdict.reason}. Without it: {first.symptom}"
+        for verdict, (first, *others) in by_cause.items()
+    ]
+    if unlisted := [patch.name for each in [*by_cause.values()][_MOST_CAUSES:] for patch in each]:
+        causes[_MOST_CAUSES:] = [f"These are not in place either: {', '.join(unlisted)}."]
+    if any(verdict.is_unknown_build for verdict in by_cause):
+        causes.insert(0, f"this build is unknown ({_build()}).")
+    advice = ways_on(overlay, fatal)
+    return Refusal(f"{' '.join(causes)} {advice[0].upper()}{advice[1:]}")
+
+
+def _build() -> str:
+    versions = installed_versions().items()
+    return ", ".join(f"{name} {version}" for name, version in versions if version)

@@ -12,8 +12,8 @@ from typing import Any, Protocol, cast
 from dsv4_patch.apis import Json
 from dsv4_patch.chat import Conversation, Prompt, RequestError
 from dsv4_patch.chat.tokenizer import HfTokenizer
-from dsv4_patch.overlay.declaration import Seam
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.patches._adapters.api_requests import ToolRequest
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
 from dsv4_patch.patches._adapters.serving import AsyncMethod, EngineClient, ModelHandler

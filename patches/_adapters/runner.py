@@ -6,6 +6,7 @@ V2. `ModelRunner` is what both have.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeGuard
 
@@ -85,6 +86,12 @@ class Worker(Protocol):
     vllm_config: VllmConfig
     rank: int
     model_runner: ModelRunner
+
+
+def is_ascend_worker(worker: object) -> TypeGuard[Worker]:
+    """Whether this is vllm-ascend's worker or a subclass. `--worker-cls` can name any other."""
+    module = sys.modules.get("vllm_ascend.worker.worker")
+    return module is not None and isinstance(worker, module.NPUWorker)
 
 
 def is_v1_runner(runner: ModelRunner) -> TypeGuard[V1ModelRunner]:

@@ -7,7 +7,7 @@ from functools import wraps
 from dsv4_patch.apis import Json
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import ApiRequest
 from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest, Serving
 from dsv4_patch.patches.frontend._body_reader import json_body

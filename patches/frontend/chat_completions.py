@@ -7,7 +7,7 @@ the call. vllm would use a JSON grammar, and V4 was not trained on calls in JSON
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.set_aside import set_chat_aside
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.serving import HttpRequest
 from dsv4_patch.patches.frontend._chat import create_chat_completion
 from dsv4_patch.patches.frontend._declaration import SERVING_CHAT, frontend_patch

@@ -9,7 +9,7 @@ from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.set_aside import set_derender_aside
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
 from dsv4_patch.patches.frontend._declaration import frontend_patch
 from dsv4_patch.patches.frontend._derender_parser import Derenderer, with_our_parser

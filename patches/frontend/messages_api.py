@@ -17,7 +17,7 @@ from dsv4_patch.apis.messages_request import as_chat_request
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import (
     ApiRequest,
     ChatRequest,

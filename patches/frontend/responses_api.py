@@ -5,7 +5,7 @@ vllm still handles stored responses, background runs and usage.
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.set_aside import set_responses_aside
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.responses import ResponsesRequest, ResponsesServing
 from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
 from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.overlay.declaration import Seam
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.patches._adapters.decoder import StreamMerger
 from dsv4_patch.patches._adapters.runner import V1ModelRunner
 from dsv4_patch.patches._seams import ATTENTION, MODEL, RUNNER

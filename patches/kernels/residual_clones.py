@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.declaration import member
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.proposer import MTP_PROPOSER_BASES, Proposer
 from dsv4_patch.patches._servers import drafts_for_v4
 

@@ -30,8 +30,8 @@ def run(arguments: argparse.Namespace) -> Report:
     patches = [
         {
             "name": patch.name,
-            "state": state.value,
-            "reason": reason,
+            "state": verdict.state.value,
+            "reason": verdict.reason,
             "groups": sorted(patch.names - {patch.name, "all"}),
             "guards": patch.guards.value,
             "symptom": patch.symptom,
@@ -41,20 +41,20 @@ def run(arguments: argparse.Namespace) -> Report:
             "upstream": patch.upstream,
             "delete_when": patch.delete_when,
         }
-        for patch, (state, reason) in verdicts.items()
+        for patch, verdict in verdicts.items()
     ]
     if not switched_on:
         switch = "is not 1, so the overlay is off"
     else:
         switch = "is set: pending patches apply as vllm is imported" if hooked else _NO_HOOK
-    rows = [(patch.name, state.value, reason) for patch, (state, reason) in verdicts.items()]
+    rows = [(patch.name, each.state.value, each.reason) for patch, each in verdicts.items()]
     lines = (
         ", ".join(f"{name} {version or 'not installed'}" for name, version in versions.items()),
         f"{SWITCH} {switch}.\n",
         table([("PATCH", "STATE", "WHY"), *rows]),
     )
     is_broken = any(
-        state in BROKEN or overlay.stops_servers(patch) for patch, (state, _) in verdicts.items()
+        each.state in BROKEN or overlay.stops_servers(patch) for patch, each in verdicts.items()
     )
     return Report(
         {"versions": versions, "switched_on": switched_on, "hook": hooked, "patches": patches},

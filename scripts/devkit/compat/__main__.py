@@ -112,7 +112,7 @@ def _report(patches: Sequence[Patch], release: Release) -> int:
     verdicts = {patch: match(patch, release.upstream, lock) for patch in patches}
     rows = [
         (patch.name, "fits" if state is State.PENDING else state.value, reason)
-        for patch, (state, reason) in verdicts.items()
+        for patch, (state, reason, *_) in verdicts.items()
     ]
     model = f"the V4 model is {release.model}" if release.model else "it has no V4 model"
     print(f"{release}: {model}\n\n{table([('PATCH', 'VERDICT', 'WHY'), *rows])}\n")

@@ -11,7 +11,7 @@ from devkit.compat.index import CouldNotCheck
 from devkit.compat.release import Release
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.lock import KnownFit, Lock
-from dsv4_patch.overlay.matching import broken_interfaces, fingerprints, why_not_needed
+from dsv4_patch.overlay.matching import broken_interfaces, fingerprints, left_out
 
 _CHECKED = Path(__file__).with_name("releases.json")
 # A wrong front-end patch shows in the reply, so it is accepted without a test run on that release.
@@ -46,7 +46,7 @@ def accepted(
             replace(fit, releases=[each for each in fit.releases if each != name])
             for fit in lock.get(patch.name, [])
         ]
-        if not why_not_needed(patch, release.upstream):
+        if not left_out(patch, release.upstream):
             fits = _with_release(fits, patch, release, name, patch.name in verified)
         if fits := [fit for fit in fits if fit.releases]:
             updated[patch.name] = sorted(fits, key=lambda fit: age(fit.releases[0]))

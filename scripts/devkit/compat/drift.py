@@ -9,9 +9,9 @@ from packaging.version import Version
 from devkit.compat.accept import checked_releases
 from devkit.compat.release import Release
 from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.declaration import Seam
 from dsv4_patch.overlay.lock import Lock
 from dsv4_patch.overlay.matching import broken_interfaces, changed_seams, fingerprints
+from dsv4_patch.overlay.seams import Seam
 
 
 def diffs(patch: Patch, release: Release, lock: Lock) -> Iterator[str]:

@@ -10,7 +10,7 @@ from devkit.compat.release import Release
 from dsv4_patch.launch.probes import Probe
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.lock import Lock
-from dsv4_patch.overlay.matching import fingerprints, why_not_needed
+from dsv4_patch.overlay.matching import fingerprints, left_out
 
 _RECORD = Path(__file__).with_name("probes.json")
 
@@ -53,7 +53,7 @@ def _matching_patches(release: Release, patches: Sequence[Patch], lock: Lock) ->
     """For each accepted release, how many patches pin the same code there as in this one."""
     matches: Counter[str] = Counter()
     for patch in patches:
-        if not why_not_needed(patch, release.upstream):
+        if not left_out(patch, release.upstream):
             found = fingerprints(patch, release.upstream)
             for fit in lock.get(patch.name, []):
                 if fit.fingerprints == found:

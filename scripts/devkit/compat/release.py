@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from devkit.compat.index import CouldNotCheck, package_folder
-from dsv4_patch.overlay.declaration import Seam
+from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.overlay.source import Upstream
 
 _ASCEND_MODEL = Seam.parse("vllm_ascend.models.deepseek_v4")

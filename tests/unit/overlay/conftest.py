@@ -58,7 +58,7 @@ class Toy:
         boot.install("dsv4_patch.overlay.process:around_import")
 
     def verdict(self, index=0):
-        state, reason = self.overlay.verdict(self.patches[index])
+        state, reason, *_ = self.overlay.verdict(self.patches[index])
         return f"{state.value}: {reason}"
 
 

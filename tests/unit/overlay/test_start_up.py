@@ -7,8 +7,8 @@ from importlib import import_module
 import pytest
 
 from dsv4_patch.overlay import Guards, matching
-from dsv4_patch.overlay.declaration import Symbol
 from dsv4_patch.overlay.discovery import discover, discover_or_stand_in
+from dsv4_patch.overlay.seams import Symbol
 from dsv4_patch.overlay.settings import ENABLE, SKIP, SettingsError
 from dsv4_patch.overlay.start_up import (
     LAUNCH_CHECK,

@@ -15,7 +15,7 @@ from dsv4_patch.launch.rule import rule
 from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.settings import SWITCH, is_switched_on
 from dsv4_patch.overlay.source import installed_version, installed_versions
-from dsv4_patch.overlay.start_up import BROKEN
+from dsv4_patch.overlay.start_up import BROKEN, is_missed, ways_on
 from dsv4_patch.tools.doctor.card import built_for, family_of
 from dsv4_patch.tools.doctor.facts import DoctorFacts
 
@@ -114,14 +114,17 @@ def import_hook(facts: DoctorFacts) -> Iterator[Finding]:
 def patch_states(facts: DoctorFacts) -> Iterator[Finding]:
     overlay, config = facts.overlay, facts.vllm_config
     verdicts = {patch: overlay.verdict(patch) for patch in overlay.patches}
-    for patch, (state, reason) in verdicts.items():
-        cause = f"{patch.name} is {state.value}: {reason}. Without it, {patch.symptom[:-1]}"
-        if state in BROKEN:
-            fix = f"revert local edits, or set {overlay.settings.also_skipping([patch.name])}"
-        elif state is State.UNVERIFIED and patch.affects(config):
+    for patch, verdict in verdicts.items():
+        if verdict.state not in BROKEN and not (
+            is_missed(overlay, patch) and patch.affects(config)
+        ):
+            continue
+        problem = f"{patch.name} is {verdict.state.value}: {verdict.reason}"
+        cause = f"{problem}. Without it, {patch.symptom[:-1]}"
+        if verdict.state is State.UNSUPPORTED:
             fix = "use a release that docs/support.md lists for it"
         else:
-            continue
+            fix = ways_on(overlay, [patch])
         is_needed = overlay.settings.switched_on and patch.affects(config)
         stops = is_needed and overlay.stops_servers(patch)
         yield error(cause, fix) if stops else warning(cause, fix)

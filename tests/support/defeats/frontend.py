@@ -1,0 +1,3 @@
+"""Defeats of the patches."""
+
+DEFEATS = []
