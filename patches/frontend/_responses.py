@@ -122,8 +122,10 @@ class _OurOutput(LateEcho):
         self, request: ResponsesRequest, _: object, contexts: AsyncIterable[Context], *rest: Any
     ) -> AsyncGenerator[_StreamEvent, None]:
         _context, _model, tokenizer, *_others, numbered = rest
-        reader, items = self._reader(request), _output_items(self.whole_request)
+        reader, items = None, _output_items(self.whole_request)
         async for context in contexts:
+            # vllm calls the engine only now, and the reader needs the token ids from that call.
+            reader = reader or self._reader(request)
             if context.last_output and context.last_output.outputs:
                 output = context.last_output.outputs[0]
                 self._raise_if_error(output.finish_reason, request.request_id)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dsv4_twin.rehearsed import recite
+from support.api import events
 from support.cases import user
 from support.quoting import QUOTINGS, TOOLS, each_quoting
 
@@ -49,6 +50,15 @@ def test_messages_and_responses(production):
     assert block["input"] == arguments
     asked = {"input": recite(FILE.script), "tools": [{"type": "function", **f} for f in FUNCTIONS]}
     (item,) = production.post("/v1/responses", body | asked).json()["output"]
+    assert json.loads(item["arguments"]) == arguments
+
+
+def test_a_streamed_response(production):
+    ((_, arguments),) = FILE.calls
+    tools = [{"type": "function", **each} for each in FUNCTIONS]
+    body = {"input": recite(FILE.script), "tools": tools, "thinking": {"type": "disabled"}}
+    *_, last = events(production.post("/v1/responses", body | {"stream": True}))
+    (item,) = json.loads(last)["response"]["output"]
     assert json.loads(item["arguments"]) == arguments
 
 
