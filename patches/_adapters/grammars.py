@@ -1,5 +1,6 @@
 """The objects of vllm's engine core that compile and apply grammars for structured outputs."""
 
+import copy
 from typing import Protocol, cast
 
 from dsv4_patch.chat.tokenizer import HfTokenizer
@@ -14,6 +15,12 @@ class GrammarManager(Protocol):
     vllm_config: VllmConfig
     tokenizer: HfTokenizer
     backend: object
+
+
+class GrammarEngine(Protocol):
+    """vllm's EngineCore."""
+
+    structured_output_manager: GrammarManager
 
 
 class GrammarState(Protocol):
@@ -38,6 +45,17 @@ class _GrammarConfig(StructuredOutputsConfig, Protocol):
 def waits_for_reasoning(config: StructuredOutputsConfig) -> bool:
     """Whether the server applies a grammar only after the reasoning has ended."""
     return bool(config.reasoning_parser) and not cast(_GrammarConfig, config).enable_in_reasoning
+
+
+def without_backend(manager: GrammarManager) -> GrammarManager:
+    """Returns a copy of the manager, which will make the back end that its first request needs.
+
+    vllm 0.33.0 and 0.34.0 also keep the name of the back end, and reject a request for another.
+    """
+    fresh = copy.copy(manager)
+    vars(fresh).update(backend=None, backend_name=None)
+    forget_first_backend(fresh)
+    return fresh
 
 
 def forget_first_backend(holder: StructuredOutputsConfig | GrammarManager) -> None:

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Protocol, TypeGuard
+from typing import Any, Protocol, TypeGuard, cast
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.asgi import App
@@ -111,6 +111,39 @@ def is_chat_response(response: object) -> TypeGuard[ChatResponse]:
 def config_of(app: HttpApp) -> VllmConfig | None:
     """Returns the app's config. vllm also runs apps that have no model, and so have no config."""
     return getattr(app.state, "vllm_config", None)
+
+
+def state_of(app: HttpApp) -> Mapping[str, object]:
+    """Returns all that vllm keeps in `app.state`, by name."""
+    return dict(app.state._state)
+
+
+def renderers_of(app: HttpApp) -> list[Any]:
+    """Returns the renderer of each object in `app.state` that has one. vllm 0.13.0 has none."""
+    found = (getattr(each, "renderer", None) for each in state_of(app).values())
+    return [each for each in found if each is not None]
+
+
+def tokenizer_of(app: HttpApp) -> HfTokenizer:
+    """Returns the tokenizer of a server that has one, even if the server has no engine."""
+    holders = renderers_of(app) or [app.state.engine_client.input_processor]
+    return cast(HfTokenizer, holders[0].tokenizer)
+
+
+def has_tokenizer(config: ModelConfig) -> bool:
+    return not cast(Any, config).skip_tokenizer_init
+
+
+def generates(config: ModelConfig) -> bool:
+    """Whether the model is served for generation. A server for pooling has no chat APIs."""
+    return bool(cast(Any, config).runner_type == "generate")
+
+
+def parser_flags(app: HttpApp) -> tuple[str | None, str | None]:
+    """Returns the values of `--tool-call-parser`, if it is in force, and `--reasoning-parser`."""
+    arguments = app.state.args
+    tools = arguments.tool_call_parser if arguments.enable_auto_tool_choice else None
+    return tools, app.state.vllm_config.structured_outputs_config.reasoning_parser
 
 
 def engine_of(handler: ModelHandler) -> EngineClient | None:

@@ -1,6 +1,8 @@
 """The declaration that front-end patches share, and the vllm symbols that several of them edit."""
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
+from dsv4_patch.patches._evidence import NO_V4_MODEL
 from dsv4_patch.patches._servers import speaks_v4
 
 PACKAGE = __name__.rpartition(".")[0]
@@ -22,9 +24,19 @@ BEFORE_VALIDATION = (
 )
 GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
 INPUT_PROCESSOR = "vllm.v1.engine.input_processor:InputProcessor"
+RENDERER_REGISTRY = "vllm.renderers.registry"
+RENDERER_TABLE = f"{RENDERER_REGISTRY}:RENDERER_REGISTRY.renderers"
 
-OWN_V4_TOKENIZER = "vllm.tokenizers.deepseek_v4"
-_V4_MODEL = f"{OWN_V4_TOKENIZER} | vllm_ascend.models.deepseek_v4"
+NO_V4 = Evidence(
+    "neither this vllm nor this vllm-ascend has a V4 model",
+    NeverMentions("vllm.model_executor.models.registry", "DeepseekV4"),
+    *NO_V4_MODEL.conditions,
+)
+NO_RENDERERS = Evidence(
+    "this vllm has no renderers, and its API server applies the chat template",
+    lacks(RENDERER_REGISTRY),
+    has(f"{_OPENAI}.serving_engine:OpenAIServing._preprocess_chat", "apply_hf_chat_template(...)"),
+)
 
 
 def frontend_patch(
@@ -33,8 +45,7 @@ def frontend_patch(
     symptom: str,
     upstream: str,
     delete_when: str = "vllm has the fix",
-    needed_with: str = _V4_MODEL,
-    not_needed_with: str | None = None,
+    not_needed_if: tuple[Evidence, ...] = (),
     builds_on: tuple[str, ...] = (),
 ) -> Patch:
     return Patch(
@@ -44,7 +55,7 @@ def frontend_patch(
         upstream=upstream,
         delete_when=delete_when,
         affects=speaks_v4,
-        needed_with=needed_with,
-        not_needed_with=not_needed_with,
+        not_needed_if=not_needed_if,
+        unsupported_if=(NO_V4,),
         builds_on=builds_on,
     )

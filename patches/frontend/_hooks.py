@@ -11,8 +11,12 @@ from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import ApiRequest
 from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest, Serving
 from dsv4_patch.patches.frontend._body_reader import json_body
-from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING
+from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, SERVING_CHAT
 from dsv4_patch.patches.frontend._writer import writer_for
+
+_CHAT_ROUTER = (
+    "vllm.entrypoints.openai.chat_completion.api_router | vllm.entrypoints.openai.api_server"
+)
 
 HttpHook = Callable[[HttpRequest], Awaitable[object]]
 BodyEdit = Callable[[Json, HttpRequest], None]
@@ -23,6 +27,8 @@ def before_validation(patch: Patch) -> Callable[[HttpHook], None]:
     """Decorates a function that gets each JSON request, before pydantic validates its body."""
 
     def declare(hook: HttpHook) -> None:
+        patch.relies_on(_CHAT_ROUTER, "Depends(validate_json_request)")
+
         @patch.replaces(BEFORE_VALIDATION, pinned=False)
         def add_hook(check_media_type: HttpHook) -> HttpHook:
             # FastAPI reads the signature, so it must be that of vllm's function.
@@ -69,6 +75,8 @@ def checks_requests(patch: Patch) -> Callable[[RequestCheck], None]:
 
     def declare(check: RequestCheck) -> None:
         # Every endpoint calls this method first.
+        patch.relies_on(SERVING_CHAT, "self._check_model(request)")
+
         @patch.wraps(member(SERVING, "_check_model"), pinned=False)
         async def check_first(stock: AsyncMethod, serving: Serving, request: ApiRequest) -> object:
             try:

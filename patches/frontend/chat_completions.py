@@ -6,12 +6,15 @@ the call. vllm would use a JSON grammar, and V4 was not trained on calls in JSON
 """
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.sample_turn import CHAT
 from dsv4_patch.apis.set_aside import set_chat_aside
+from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
-from dsv4_patch.patches._adapters.serving import HttpRequest
+from dsv4_patch.patches._adapters.serving import HttpApp, HttpRequest
 from dsv4_patch.patches.frontend._chat import create_chat_completion
 from dsv4_patch.patches.frontend._declaration import SERVING_CHAT, frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body
+from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._prompts import preprocess_chat
 from dsv4_patch.patches.frontend._writer import forget_prompts
 
@@ -25,8 +28,11 @@ patch = frontend_patch(
 _PREPROCESS_CHAT = (
     "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat"
     " | vllm.entrypoints.serve.render.serving:OpenAIServingRender.preprocess_chat"
+    " | vllm.entrypoints.serve.render.serving:OpenAIServingRender._preprocess_chat"
     " | vllm.entrypoints.openai.serving_engine:OpenAIServing._preprocess_chat"
 )
+# vllm 0.18.0 has a second copy of that method, for the Responses API and /tokenize.
+_SECOND_PREPROCESS_CHAT = "vllm.entrypoints.openai.engine.serving:OpenAIServing._preprocess_chat"
 
 patch.assumes(
     member(SERVING_CHAT, "chat_completion_full_generator"),
@@ -45,5 +51,11 @@ def set_aside(body: Json, _: HttpRequest) -> None:
 
 
 patch.wraps(_PREPROCESS_CHAT)(preprocess_chat)
+patch.wraps(_SECOND_PREPROCESS_CHAT, optional=True)(preprocess_chat)
 patch.wraps(member(SERVING_CHAT, "create_chat_completion"))(create_chat_completion)
 patch.wraps("vllm.v1.engine.async_llm:AsyncLLM.reset_prefix_cache", pinned=False)(forget_prompts)
+
+
+@patch.probes(Moment.APP_BUILT, is_whole_fault=False)
+def try_a_turn(app: HttpApp) -> str | None:
+    return fault_in(CHAT, app)

@@ -9,6 +9,7 @@ from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.set_aside import set_derender_aside
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, lacks
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
 from dsv4_patch.patches.frontend._declaration import frontend_patch
@@ -19,14 +20,21 @@ from dsv4_patch.patches.frontend._writer import writer_for
 
 _DERENDERER = "vllm.renderers.online_derenderer:OnlineDerenderer"
 _VLLM_0_24 = "vllm.entrypoints.serve.render.serving:OpenAIServingRender"
+_DERENDERS = f"{_DERENDERER} | {_VLLM_0_24}.derender_chat_response"
+_NO_ENDPOINT = Evidence(
+    "this vllm has no derender endpoint",
+    lacks(_DERENDERS),
+    NeverMentions("vllm.entrypoints", "derender"),
+)
 
 patch = frontend_patch(
     "derender",
     symptom="the derender endpoint loses tool calls, and returns calls that the model only quoted.",
     upstream="none",
-    needed_with=f"{_DERENDERER} | {_VLLM_0_24}.derender_chat_response",
+    not_needed_if=(_NO_ENDPOINT,),
     builds_on=("chat-completions",),
 )
+patch.relies_on(_DERENDERS, "self.parser(...)")
 _PARSER = "vllm.parser.abstract_parser:Parser"
 patch.uses(f"{_PARSER}.parse", "model_output", "request", "model_output_token_ids")
 patch.uses(f"{_PARSER}.parse_delta", "delta_text", "delta_token_ids", "request", "finished")

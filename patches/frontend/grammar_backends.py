@@ -5,19 +5,30 @@ every grammar with the back end of the first request. From 0.23.0, vllm-ascend r
 that need another one, so the first request decides which grammars the server can ever use.
 """
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.overlay import Moment
+from dsv4_patch.overlay.evidence import Evidence, has
+from dsv4_patch.overlay.trials import bypass
 from dsv4_patch.patches._adapters.grammars import (
+    GrammarEngine,
     GrammarManager,
     GrammarRequest,
     forget_first_backend,
+    without_backend,
 )
 from dsv4_patch.patches._adapters.serving import InputProcessor
+from dsv4_patch.patches._seams import ENGINE_CORE
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import GRAMMARS, INPUT_PROCESSOR, frontend_patch
+
+_FIXED = Evidence(
+    "vllm keeps a grammar back end for each name",
+    has(f"{GRAMMARS}.grammar_init", "self._get_backend(...)"),
+    has(f"{GRAMMARS}._get_backend", "self.backends.get(...)", "self.backends[...]"),
+)
 
 patch = frontend_patch(
     "grammar-backends",
@@ -25,9 +36,13 @@ patch = frontend_patch(
     "rejected.",
     upstream="vllm 0.35.0 keeps every back end",
     delete_when="vllm before 0.35.0 is no longer supported",
-    not_needed_with=f"{GRAMMARS}._get_backend",
+    not_needed_if=(_FIXED,),
 )
-patch.assumes(f"{GRAMMARS}.grammar_init", f"{GRAMMARS}._create_grammar")
+# A manager without a back end makes the one that the request names, and compiles with it.
+patch.relies_on(f"{GRAMMARS}.grammar_init", "if self.backend is None: ...")
+patch.relies_on(f"{GRAMMARS}.grammar_init", "(...)._backend")
+patch.relies_on(f"{GRAMMARS}._create_grammar", "self.backend.compile_grammar(...)")
+patch.relies_on(ENGINE_CORE, "self.structured_output_manager.grammar_init(...)")
 _TOKENIZER = patch.edits_instances("StructuredOutputManager", "tokenizer")
 
 _ASCEND_CHECK = "vllm_ascend.patch.platform.patch_structured_output"
@@ -53,6 +68,11 @@ def compile_with_the_chosen_backend(
     grammar_init(manager, request)
 
 
+@patch.checks_effect(Moment.ENGINE_STARTED)
+def other_manager(core: GrammarEngine) -> str | None:
+    return bypass(core.structured_output_manager, f"{GRAMMARS}.grammar_init")
+
+
 def _manager_for(manager: GrammarManager, backend: str) -> GrammarManager:
     """Returns the manager that compiles with this back end: vllm's own, or a copy of it.
 
@@ -63,9 +83,7 @@ def _manager_for(manager: GrammarManager, backend: str) -> GrammarManager:
         _TOKENIZER.replace(manager, _with_true_length(manager.tokenizer))
     managers: dict[str, GrammarManager] = vars(manager)[_MANAGERS]
     if backend not in managers:
-        managers[backend] = copy.copy(manager)
-        managers[backend].backend = None
-        forget_first_backend(managers[backend])
+        managers[backend] = without_backend(manager)
     return managers[backend]
 
 

@@ -14,9 +14,11 @@ from dsv4_patch.apis.body import check_sizes
 from dsv4_patch.apis.messages_error import MESSAGES_PATHS
 from dsv4_patch.apis.messages_reply import Interrupted, Limits, message_stream, whole_message
 from dsv4_patch.apis.messages_request import as_chat_request
+from dsv4_patch.apis.sample_turn import MESSAGES
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import (
     ApiRequest,
@@ -27,6 +29,7 @@ from dsv4_patch.patches._adapters.api_requests import (
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.serving import (
     AsyncMethod,
+    HttpApp,
     HttpRequest,
     Serving,
     default_template_kwargs,
@@ -36,6 +39,7 @@ from dsv4_patch.patches._adapters.serving import (
 )
 from dsv4_patch.patches.frontend._declaration import frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
+from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._request_body import with_mapped_effort
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -117,6 +121,11 @@ async def count_our_prompt(
     return sys.modules[_PROTOCOL].AnthropicCountTokensResponse(
         input_tokens=tokens, context_management={"original_input_tokens": tokens}
     )
+
+
+@patch.probes(Moment.APP_BUILT, is_whole_fault=False)
+def try_a_turn(app: HttpApp) -> str | None:
+    return fault_in(MESSAGES, app)
 
 
 def _chat_request(serving: Serving, request: ApiRequest, sent: Json) -> ChatRequest:

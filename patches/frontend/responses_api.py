@@ -4,12 +4,19 @@ vllm still handles stored responses, background runs and usage.
 """
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.sample_turn import RESPONSES
 from dsv4_patch.apis.set_aside import set_responses_aside
+from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
-from dsv4_patch.patches._adapters.responses import ResponsesRequest, ResponsesServing
-from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest
+from dsv4_patch.patches._adapters.responses import (
+    ResponsesRequest,
+    ResponsesServing,
+    uses_parser_context,
+)
+from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpApp, HttpRequest
 from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
+from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._responses_tools import refuse_bad_tools
 
 patch = frontend_patch(
@@ -62,3 +69,8 @@ async def serve_with_our_items(
     from dsv4_patch.patches.frontend._responses import create_response
 
     return await create_response(stock, serving, request, raw_request, sent)
+
+
+@patch.probes(Moment.APP_BUILT, is_whole_fault=False)
+def try_a_turn(app: HttpApp) -> str | None:
+    return fault_in(RESPONSES, app, uses_our_parser=not uses_parser_context())

@@ -12,13 +12,15 @@ from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
 from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.overlay import Moment
+from dsv4_patch.overlay.trials import bypass
 from dsv4_patch.patches._adapters import sampling_params as release
 from dsv4_patch.patches._adapters.api_requests import ApiRequest, nested_sampling_params
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.sampler import logprob_token_ids
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
-from dsv4_patch.patches._adapters.serving import InputProcessor, Serving, engine_of
+from dsv4_patch.patches._adapters.serving import HttpApp, InputProcessor, Serving, engine_of
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, frontend_patch
 from dsv4_patch.patches.frontend._hooks import checks_requests
@@ -28,6 +30,7 @@ patch = frontend_patch(
     symptom="a sampling option is silently ignored, or stops the engine for every client.",
     upstream="vllm-ascend issue 15200",
 )
+patch.relies_on(INPUT_PROCESSOR, "self._validate_params(params, ...)")
 
 _BUDGET = "thinking_token_budget"
 # Past these limits, the V2 model runner raises an error in the worker.
@@ -53,6 +56,12 @@ def check_params(
         except RequestError as error:
             raise front_end().client_error(str(error)) from None
     return validate(processor, params, *args, **kwargs)
+
+
+@patch.checks_effect(Moment.APP_BUILT)
+def other_processor(app: HttpApp) -> str | None:
+    engine = app.state.engine_client
+    return bypass(engine.input_processor, f"{INPUT_PROCESSOR}._validate_params") if engine else None
 
 
 def _check_against_tokenizer(params: SamplingParams, tokenizer: HfTokenizer | None) -> None:

@@ -11,19 +11,26 @@ from typing import Any, Protocol
 from dsv4_patch.chat.characters import finished_length
 from dsv4_patch.chat.protocol import LATEST_REMINDER
 from dsv4_patch.chat.tokenizer import Tokenizer
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._adapters.scheduler import EngineCoreRequest
-from dsv4_patch.patches.frontend._declaration import OWN_V4_TOKENIZER, frontend_patch
+from dsv4_patch.patches.frontend._declaration import frontend_patch
+
+_MODULE = "vllm.v1.engine.detokenizer"
+_DETOKENIZER = f"{_MODULE}:FastIncrementalDetokenizer"
+_STARTS_EMPTY = Evidence(
+    "vllm starts the detokenizer without the prompt's ids",
+    has(f"{_DETOKENIZER}.__init__", "self.stream = DecodeStream(skip_special_tokens=...)"),
+)
 
 patch = frontend_patch(
     "split-character",
     symptom="a reply that is resumed in the middle of a character begins with the whole prompt.",
     upstream="none",
-    needed_with=OWN_V4_TOKENIZER,
+    not_needed_if=(_STARTS_EMPTY,),
 )
-
-_DETOKENIZER = "vllm.v1.engine.detokenizer:FastIncrementalDetokenizer"
 patch.uses(f"{_DETOKENIZER}.__init__", "tokenizer", "request")
-patch.uses(f"{_DETOKENIZER}._protected_step")
+patch.relies_on(f"{_MODULE}:IncrementalDetokenizer", "FastIncrementalDetokenizer(...)")
+patch.relies_on(f"{_DETOKENIZER}._protected_step", "self.stream.step(self.tokenizer, ...)")
 
 
 class _Backend(Tokenizer, Protocol):

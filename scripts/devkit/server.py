@@ -54,12 +54,13 @@ def serve(
     model: Path,
     flags: Sequence[str],
     worker: Sequence[str] = SCRIPTED_WORKER,
+    subcommand: Sequence[str] = ("serve",),
     **variables: str,
 ) -> Iterator[Server]:
     port = free_port()
     log = image.folder / f"server-{port}.log"
     address = ("--host", "127.0.0.1", "--port", str(port))
-    command = [*image.vllm, "serve", model, *flags, *worker, *address]
+    command = [*image.vllm, *subcommand, model, *flags, *worker, *address]
     with background(image, command, log, **variables) as process:
         server = Server(f"http://127.0.0.1:{port}", log, process)
         _wait_until_healthy(server)

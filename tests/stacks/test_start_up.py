@@ -40,9 +40,12 @@ def broken_wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def drifted(tmp_path_factory):
+    """A vllm whose chat completions reach the method that we wrap under another name."""
     folder = tmp_path_factory.mktemp("drifted")
     path = copy_to_edit(folder, "vllm") / "entrypoints/openai/serving_chat.py"
-    path.write_text(path.read_text().replace("first_iteration = True", "first_iteration = 1"))
+    source = path.read_text().replace("self._preprocess_chat(", "self._prepare(")
+    alias = "OpenAIServingChat._prepare = inspect.unwrap(OpenAIServing._preprocess_chat)"
+    path.write_text(f"{source}\nimport inspect\n{alias}\n")
     return {"PYTHONPATH": str(folder)}
 
 
@@ -50,7 +53,8 @@ def test_one_line_says_what_was_applied(production):
     (line,) = re.findall("dsv4-patch applied: .*", production.log.read_text())
     states = states_in(line)
     assert {"tokenizer-mode", "tool-parser", "reasoning-parser"} <= states["applied"]
-    assert (set(states), states["off"]) == ({"applied", "pending", "not-needed", "off"}, OPT_IN)
+    assert set(states) - {"unsupported"} == {"applied", "pending", "not-needed", "off"}
+    assert states["off"] == OPT_IN
 
 
 def test_the_revision_and_its_evidence_are_logged(synchronous):
@@ -100,13 +104,15 @@ def test_on_stock_both_end_in_a_traceback_with_no_fix(image, v4, broken_wheel):
 
 
 @pytest.mark.slow
-def test_a_drifted_target_stops_a_v4_server_and_names_the_workaround(image, v4, drifted):
-    line = refusal(image, v4, FLAGS, PATCHED | drifted)
+def test_a_drifted_target_stops_a_v4_server_and_names_the_workaround(
+    image, v4_with_template, drifted
+):
+    line = refusal(image, v4_with_template, FLAGS, PATCHED | drifted)
     assert "chat-completions is drifted" in line
-    assert "OpenAIServingChat.chat_completion_stream_generator differs" in line
+    assert "/v1/chat/completions does not get the overlay's prompt" in line
     assert line.endswith("VLLM_ASCEND_DSV4_SKIP=chat-completions")
     assert (
-        "drifted" in execute(image, image.command, "status", status=1, **PATCHED | drifted).stdout
+        "waits for its probe" in execute(image, image.command, "status", **PATCHED | drifted).stdout
     )
 
 

@@ -11,7 +11,11 @@ from devkit.models import TINY_V4, write_model
 from devkit.server import PREFIX_CACHE, V4_FLAGS, ServerExited, mtp, production_flags
 from devkit.soak import start_soak
 from devkit.stacks import RC3, RECIPES
+from dsv4_patch.overlay.lock import read_lock, write_lock
 from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
+
+API_PATCHES = ("chat-completions", "batch-chat", "messages-api", "responses-api")
+PROBE_ON_REQUEST = ("--middleware", "probing.probe_on_request")
 
 
 class Servers(ExitStack):
@@ -45,7 +49,11 @@ class Servers(ExitStack):
         image = Image.create(self.name, self._folder / "image")
         image.install_overlay()
         (site_packages,) = image.folder.glob("lib/*/site-packages")
-        shutil.copy(Path(__file__).with_name("sitecustomize.py"), site_packages)
+        for name in ("sitecustomize.py", "probing.py"):
+            shutil.copy(Path(__file__).with_name(name), site_packages)
+        # With no fingerprints, every server of the tests runs these probes, whatever its flags.
+        lock = site_packages / "dsv4_patch/patches/lock.json"
+        write_lock(lock, read_lock(lock) | {name: [] for name in API_PATCHES})
         return self.enter_context(forking(image))
 
     @cached_property
@@ -79,6 +87,7 @@ class Servers(ExitStack):
         (model / "encoding").mkdir(exist_ok=True)
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
         flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
+        flags += PROBE_ON_REQUEST
         return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
 
     @cached_property

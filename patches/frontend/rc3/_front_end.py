@@ -17,8 +17,7 @@ from dsv4_patch.patches._adapters.front_end import (
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
 from dsv4_patch.patches._adapters.serving import AsyncMethod, EngineClient, ModelHandler
 from dsv4_patch.patches.frontend import chat_completions
-
-_SERVING_MODULE = "vllm.entrypoints.openai.serving_engine"
+from dsv4_patch.patches.frontend.rc3._declaration import SERVING_MODULE
 
 
 class _OpenAIServing(Protocol):
@@ -69,7 +68,7 @@ class Vllm013FrontEnd(FrontEnd):
         engine.input_processor._validate_params(trial)
 
 
-OLDER_FRONT_ENDS[_SERVING_MODULE] = Vllm013FrontEnd()
+OLDER_FRONT_ENDS[SERVING_MODULE] = Vllm013FrontEnd()
 chat_completions.patch.assumes(
-    f"{_SERVING_MODULE}:OpenAIServing._normalize_prompt_tokens_to_input", optional=True
+    f"{SERVING_MODULE}:OpenAIServing._normalize_prompt_tokens_to_input", optional=True
 )

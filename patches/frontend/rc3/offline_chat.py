@@ -16,7 +16,6 @@ patch = vllm_0_13_patch(
 )
 
 _TARGET = "vllm.entrypoints.llm:LLM.preprocess_chat"
-patch.uses(_TARGET, "messages", "tools", "chat_template_kwargs")
 
 
 class _V4Tokenizer(Protocol):
@@ -27,7 +26,7 @@ class _Llm(ModelHandler, Protocol):
     def get_tokenizer(self) -> _V4Tokenizer: ...
 
 
-@patch.wraps(_TARGET, pinned=False)
+@patch.wraps(_TARGET)
 def write_prompts(
     preprocess: Callable[..., object], llm: _Llm, *args: Any, **kwargs: Any
 ) -> object:

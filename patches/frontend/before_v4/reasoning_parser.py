@@ -1,21 +1,19 @@
 """Adds `--reasoning-parser deepseek_v4`."""
 
-from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend.rc3._declaration import PACKAGE, vllm_0_13_patch
+from dsv4_patch.patches.frontend.before_v4._declaration import registry_patch, vllm_registers_v4
 
-patch = vllm_0_13_patch(
+_MODULE = "vllm.reasoning.abs_reasoning_parsers"
+_MANAGER = f"{_MODULE}:ReasoningParserManager"
+
+patch = registry_patch(
     "reasoning-parser",
     symptom="--reasoning-parser deepseek_v4 is rejected as invalid.",
     upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",
+    table=f"{_MANAGER}.lazy_parsers",
+    entry="_reasoning_parser:V4ReasoningParser",
+    not_needed_if=(vllm_registers_v4("vllm.reasoning"),),
 )
-
-_MODULE = "vllm.reasoning.abs_reasoning_parsers"
-patch.uses(f"{_MODULE}:ReasoningParserManager.register_lazy_module", "module_path", "class_name")
+patch.relies_on(_MANAGER, "module_path, class_name = cls.lazy_parsers[name]")
 patch.uses(f"{_MODULE}:ReasoningParser.is_reasoning_end", "input_ids")
 patch.uses(f"{_MODULE}:ReasoningParser.extract_reasoning", "model_output", "request")
 patch.uses(f"{_MODULE}:ReasoningParser.extract_reasoning_streaming", "previous_text", "delta_text")
-patch.registers(
-    f"{_MODULE}:ReasoningParserManager.lazy_parsers",
-    V4_FLAG_VALUE,
-    (f"{PACKAGE}._reasoning_parser", "V4ReasoningParser"),
-)

@@ -5,8 +5,11 @@ The chat APIs use `ReplyReader` instead, which knows how a reply ended.
 
 from collections.abc import Sequence
 
-from vllm.entrypoints.openai.protocol import DeltaMessage, ExtractedToolCallInformation
-from vllm.tool_parsers import ToolParser
+from vllm.tool_parsers.abstract_tool_parser import (
+    DeltaMessage,
+    ExtractedToolCallInformation,
+    ToolParser,
+)
 
 from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.chat import ReplyContext

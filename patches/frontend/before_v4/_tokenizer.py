@@ -11,7 +11,12 @@ from dsv4_patch.chat.revision import effort_text
 from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._checkpoint import config_in
-from dsv4_patch.patches.frontend._writer import PromptWriter, revision_of, served_revision
+from dsv4_patch.patches.frontend._writer import (
+    PromptWriter,
+    revision_of,
+    served_revision,
+    writer_for,
+)
 
 
 class V4Chat:
@@ -40,6 +45,8 @@ class V4Chat:
         return revision_of(config_in(self.name_or_path, None), self.name_or_path)
 
     def use_checkpoint(self, config: VllmConfig) -> None:
+        if writer_for(config.model_config):
+            return
         self.revision = self._supported(served_revision(config.model_config, self))
         self.writer.revision = self.revision
         self.writer.serve(config)
@@ -53,7 +60,7 @@ class V4Chat:
 
     @staticmethod
     def _supported(revision: Revision) -> Revision:
-        """Refuses V4.1. We cannot write its prompts, and neither can vllm 0.13.0."""
+        """Refuses V4.1. We cannot write its prompts, and neither can this vllm."""
         try:
             effort_text(revision, "high")
         except ValueError as error:

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any, cast
 
 from dsv4_patch.patches._adapters.serving import InputProcessor
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
-from dsv4_patch.patches.frontend.rc3._declaration import PACKAGE, vllm_0_13_patch
+from dsv4_patch.patches.frontend.before_v4._declaration import registry_patch, vllm_registers_v4
 
 if TYPE_CHECKING:
-    from dsv4_patch.patches.frontend.rc3._tokenizer import V4Chat
+    from dsv4_patch.patches.frontend.before_v4._tokenizer import V4Chat
 
-patch = vllm_0_13_patch(
+_REGISTRY = "vllm.tokenizers.registry"
+
+patch = registry_patch(
     "tokenizer-mode",
     symptom="--tokenizer-mode deepseek_v4 is unknown, and V4 has no chat template.",
     upstream="https://github.com/vllm-project/vllm-ascend/issues/8875",
+    table=f"{_REGISTRY}:TokenizerRegistry.tokenizers",
+    entry="_tokenizer:V4Chat",
+    not_needed_if=(vllm_registers_v4(_REGISTRY),),
 )
-patch.uses("vllm.tokenizers.registry:_TokenizerRegistry.register", "module", "class_name")
+patch.relies_on(_REGISTRY, "TokenizerRegistry.load_tokenizer_cls(tokenizer_mode)")
 patch.uses("vllm.tokenizers.hf:CachedHfTokenizer.from_pretrained")
-patch.registers(
-    "vllm.tokenizers.registry:TokenizerRegistry.tokenizers",
-    V4_FLAG_VALUE,
-    (f"{PACKAGE}._tokenizer", "V4Chat"),
-)
-patch.uses("vllm.v1.engine.input_processor:InputProcessor.__init__", "vllm_config", "tokenizer")
+patch.uses("vllm.v1.engine.input_processor:InputProcessor.__init__", "vllm_config")
 
 
 @patch.wraps("vllm.engine.arg_utils:EngineArgs.add_cli_args", pinned=False)

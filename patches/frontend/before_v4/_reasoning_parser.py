@@ -7,8 +7,8 @@ operator chose another tool parser. Otherwise they use `ReplyReader`, which know
 from collections.abc import Sequence
 from typing import Any
 
-from vllm.entrypoints.openai.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
+from vllm.tool_parsers.abstract_tool_parser import DeltaMessage
 
 from dsv4_patch.chat import ReplyContext, ReplyParser, protocol
 from dsv4_patch.chat.fields import Field
