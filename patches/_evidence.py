@@ -2,7 +2,7 @@
 
 from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
 from dsv4_patch.overlay.releases import RC3_MARKER
-from dsv4_patch.patches._seams import MODEL, RUNNER
+from dsv4_patch.patches._seams import DSPARK_MODEL, MODEL, RUNNER
 
 _WORKER = "vllm_ascend.worker.worker"
 
@@ -11,12 +11,18 @@ NO_V4_MODEL = Evidence(
     lacks(MODEL),
     NeverMentions("vllm_ascend", "DeepseekV4ForCausalLM"),
 )
+NO_DSPARK = Evidence(
+    "this vllm-ascend has no DSpark drafter for V4",
+    lacks(DSPARK_MODEL),
+    NeverMentions("vllm_ascend.models", "DSparkDraftModel"),
+)
 
 # vllm-ascend has implemented V4 twice. A build that shows neither of these is unknown.
+USES_RC3_SCHEDULER = has("vllm_ascend.platform", f"from {RC3_MARKER} import KVStateSchedulerConfig")
 RC3_MODEL = Evidence(
     "V4 here is 0.13.0rc3's implementation, which other patches serve",
-    has(f"{RC3_MARKER}:KVStateScheduler"),
-    has("vllm_ascend.platform", f"from {RC3_MARKER} import KVStateSchedulerConfig"),
+    has(RC3_MARKER),
+    USES_RC3_SCHEDULER,
 )
 PAGED_MODEL = Evidence(
     "V4 here is the implementation that replaced 0.13.0rc3's",

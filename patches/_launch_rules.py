@@ -18,6 +18,7 @@ def enforce_launch_rules(patch: Patch) -> None:
 
     The rules are imported only by a process that builds a config.
     """
+    patch.relies_on(CREATE_ENGINE_CONFIG, "self.create_model_config()")
 
     @patch.wraps(CREATE_MODEL_CONFIG, pinned=False)
     def check_arguments(create: Callable[..., ModelConfig], arguments: object) -> ModelConfig:

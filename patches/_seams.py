@@ -6,6 +6,8 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 
 MODEL = "vllm_ascend.models.deepseek_v4"
+DSPARK_MODEL = f"{MODEL}.dspark | {MODEL}_dspark"
+MOE = f"{MODEL}.model:DeepseekV4MoE | {MODEL}:DeepseekV4MoE"
 RUNNER = "vllm_ascend.worker.model_runner_v1:NPUModelRunner"
 ATTENTION = "vllm_ascend.attention.dsa_v1"
 HYBRID_CONNECTOR = "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_hybrid_connector"

@@ -12,6 +12,7 @@ from dsv4_patch.overlay.start_up import LAUNCH_CHECK, guard, guard_with_trials, 
 from dsv4_patch.patches._adapters.runner import is_ascend_worker
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
+from dsv4_patch.patches._workers import ask_workers
 
 patch = Patch(
     LAUNCH_CHECK,
@@ -21,6 +22,7 @@ patch = Patch(
     delete_when="never",
     affects=speaks_v4,
 )
+_has_checked_the_model = False
 
 
 @patch.wraps_actor_method(CREATE_ENGINE_CONFIG)
@@ -44,15 +46,29 @@ def check_in_each_worker(init_device: Callable[..., Any], worker: Any) -> Any:
 @patch.wraps_actor_method("vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config")
 def report_each_rank(initialise: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
     """Checks and logs once the model's own module has been imported and patched."""
-    if current_overlay().changes_workers(worker.vllm_config):
+    global _has_checked_the_model
+    overlay, config = current_overlay(), worker.vllm_config
+    if overlay.changes_workers(config):
         if is_ascend_worker(worker.worker):
-            guard_with_trials(
-                current_overlay(), worker.vllm_config, Moment.MODEL_LOADED, worker.worker
-            )
+            guard_with_trials(overlay, config, Moment.MODEL_LOADED, worker.worker)
         else:
-            guard(current_overlay(), worker.vllm_config)
-        logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(current_overlay()))
+            guard(overlay, config)
+        _has_checked_the_model = True
+        logger.info("dsv4-patch in rank %s, %s", worker.global_rank, summary(overlay))
     return initialise(worker, *args, **kwargs)
+
+
+def _has_checked() -> bool:
+    return _has_checked_the_model
+
+
+@patch.checks_effect(Moment.ENGINE_STARTED)
+def check_that_workers_have_checked(core: Any) -> str | None:
+    if not current_overlay().changes_workers(core.vllm_config):
+        return None
+    # `rank-check` reports a worker that has no overlay, and so gives no answer.
+    has_missed_it = False in ask_workers(core, _has_checked).values()
+    return "the workers have not checked their model" if has_missed_it else None
 
 
 @after_the_engine_starts(patch)

@@ -3,7 +3,6 @@
 A process without the overlay checks nothing, so the others must notice that it says nothing.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from dsv4_patch.overlay.agreement import disagreement, patch_set
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.start_up import Refusal, logger
 from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._workers import ask_workers
 
 
 def _is_patched(config: VllmConfig) -> bool:
@@ -27,6 +27,11 @@ patch = Patch(
     affects=_is_patched,
 )
 
+patch.relies_on(
+    "vllm.distributed.parallel_state:init_distributed_environment", "init_world_group(...)"
+)
+patch.relies_on("vllm.v1.engine.core:EngineCore.__init__", "self._initialize_kv_caches(...)")
+
 _KEY = "dsv4-patch/{rank}"
 
 
@@ -35,7 +40,7 @@ def publish(make_group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Publishes this rank's patches. Making the group then waits until every rank has done so."""
     import torch.distributed as dist
 
-    _store().set(_KEY.format(rank=dist.get_rank()), patch_set(current_overlay()))
+    _store().set(_KEY.format(rank=dist.get_rank()), _own_patch_set())
     return make_group(*args, **kwargs)
 
 
@@ -61,18 +66,15 @@ def compare_with_other_ranks(init_device: Callable[..., Any], worker: Any) -> An
 def compare_with_the_engine(initialise: Callable[..., Any], engine: Any, config: VllmConfig) -> Any:
     """Compares the engine with its workers, which covers the case that no worker is patched."""
 
-    # A local function is pickled by value, so it runs even where the overlay is not installed.
-    def ask(worker: Any) -> tuple[int, str | None]:
-        process = sys.modules.get("dsv4_patch.overlay.process")
-        agreement = sys.modules.get("dsv4_patch.overlay.agreement")
-        found = agreement.patch_set(process.current_overlay()) if process and agreement else None
-        return worker.rank, found
-
     if _is_patched(config):
-        answers = engine.model_executor.collective_rpc(ask)
-        ranks = {f"rank {rank}": found for rank, found in answers}
-        _agree({"the engine": patch_set(current_overlay()), **ranks})
+        answers = ask_workers(engine, _own_patch_set)
+        ranks = {f"rank {rank}": found for rank, found in answers.items()}
+        _agree({"the engine": _own_patch_set(), **ranks})
     return initialise(engine, config)
+
+
+def _own_patch_set() -> str:
+    return patch_set(current_overlay())
 
 
 def _store() -> Any:

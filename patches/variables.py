@@ -28,6 +28,8 @@ _VARIABLES = (SWITCH, ENABLE, SKIP, REVISION_VARIABLE)
 patch.uses("vllm.envs:environment_variables")
 for _name in _VARIABLES:
     patch.registers("vllm.envs:environment_variables", _name, partial(os.getenv, _name))
+patch.relies_on("vllm.v1.executor.ray_executor", "self._init_workers_ray(...)", optional=True)
+patch.relies_on("vllm.v1.executor.ray_executor_v2", "self._build_runtime_env()", optional=True)
 
 
 @patch.wraps(

@@ -12,7 +12,7 @@ from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, warning
 from dsv4_patch.launch.options import Unresolved
 from dsv4_patch.overlay.declaration import Patch
-from dsv4_patch.overlay.matching import left_out
+from dsv4_patch.overlay.matching import is_meant_for
 from dsv4_patch.overlay.seams import Seam
 
 # The areas of a rule that compares the flags with the checkpoint.
@@ -99,7 +99,7 @@ class Rule:
             return True
         patches = filter(self.belongs_to, facts.overlay.patches)
         if self.holds_without_patch:
-            return any(not each.load_error and not left_out(each, upstream) for each in patches)
+            return any(is_meant_for(each, upstream) for each in patches)
         return any(map(facts.overlay.fits, patches))
 
     @staticmethod

@@ -1,11 +1,12 @@
-"""Whether the processes of one server run the same patches."""
+"""Compares and combines what the processes of one server say about their patches."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from dsv4_patch.overlay.discovery import lock_path
+from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.overlay import Overlay
 
 _ADVICE = (
@@ -48,3 +49,21 @@ def disagreement(patch_sets: Mapping[str, str | None]) -> str | None:
         if their_digest != digest:
             return f"{first} and {name} have different builds of dsv4-patch. {_ADVICE}"
     return None
+
+
+def states_in(overlay: Overlay) -> dict[str, str]:
+    """Returns each patch's state in this process. One that is partly in place counts as applied."""
+    states = {patch: overlay.verdict(patch).state for patch in overlay.patches}
+    for patch, state in states.items():
+        if state is State.PENDING and overlay.has_edits_in_place(patch):
+            states[patch] = State.APPLIED
+    return {patch.name: state.value for patch, state in states.items()}
+
+
+def states_of_server(by_process: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Combines the states in several processes. What one of them has found out counts for all."""
+    rank = {State.PENDING.value: 0, State.APPLIED.value: 1}
+    return {
+        name: max((each.get(name, state) for each in by_process), key=lambda s: rank.get(s, 2))
+        for name, state in by_process[0].items()
+    }

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any, TypeVar
 
-from dsv4_patch.overlay.evidence import Evidence, Has, has
+from dsv4_patch.overlay.evidence import Evidence, Has
 from dsv4_patch.overlay.instances import InstanceEdit
 from dsv4_patch.overlay.seams import Seam, Symbol
 from dsv4_patch.overlay.trials import FaultProbe, Moment, Observe, Trial
@@ -87,6 +87,13 @@ class Patch:
     probe: FaultProbe | None = field(default=None, init=False)
 
     @property
+    def evidence(self) -> str:
+        """How the patch fits a build that it has not been tested on."""
+        if self.probe:
+            return "probe"
+        return "fingerprint" if self.pinned else "construction"
+
+    @property
     def is_in_the_engine(self) -> bool:
         return self.area not in ("", "frontend")
 
@@ -105,12 +112,13 @@ class Patch:
         """Requires that a symbol exists and takes these parameters. Its body may change."""
         self.interfaces[Seam.parse(symbol)] = parameters
 
-    def relies_on(self, symbol: str, *forms: str) -> None:
+    def relies_on(self, symbol: str, *forms: str, optional: bool = False) -> None:
         """Requires that a symbol or a module holds a statement, in one of these forms.
 
-        The code around that statement may change. See `statements` for how to write a form.
+        The code around that statement may change. See `statements` for how to write a form. With
+        `optional`, a build may lack the symbol.
         """
-        self.statements.append(has(symbol, *forms))
+        self.statements.append(Has(Seam.parse(symbol, optional), forms))
 
     def checks_effect(self, moment: Moment) -> Callable[[Observe], Observe]:
         """Decorates a function that says why the patch has not taken effect, or returns None."""

@@ -107,6 +107,13 @@ def left_out(patch: Patch, upstream: Upstream) -> Verdict | None:
     return None
 
 
+def is_meant_for(patch: Patch, upstream: Upstream) -> bool:
+    """Whether the build is of the kind that the patch is for, even if its pins differ."""
+    if patch.load_error or left_out(patch, upstream):
+        return False
+    return all(map(upstream.shows, patch.statements))
+
+
 def _match_fingerprints(patch: Patch, upstream: Upstream, lock: Lock) -> Verdict:
     if not patch.pinned:
         return Verdict(State.PENDING, "the code that it relies on is there")

@@ -132,6 +132,9 @@ class Overlay:
             return static._replace(reason=f"{static.reason}; waits for {waiting[0]}")
         return static._replace(state=State.APPLIED)
 
+    def has_edits_in_place(self, patch: Patch) -> bool:
+        return any(edit in self._sites[edit.target, edit.key].edits for edit in patch.edits)
+
     def _try(self, patch: Patch, moment: Moment, live: object) -> Verdict:
         verdict, probe = self._current(patch), patch.probe
         if probe and probe.moment is moment and verdict.awaits_probe:

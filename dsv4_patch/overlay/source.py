@@ -62,9 +62,9 @@ class Upstream:
             return self.find(condition.seam) is None
         if isinstance(condition, NeverMentions):
             return self._never_mentions(condition.package, condition.word)
-        places = filter(self._has, condition.seam.places)
-        if not condition.forms:
-            return any(places)
+        places = list(filter(self._has, condition.seam.places))
+        if not (places and condition.forms):
+            return bool(places) or condition.seam.is_optional
         code = map(self.definitions, places)
         return any(contains(each, form) for each in code for form in condition.forms)
 

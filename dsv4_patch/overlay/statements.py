@@ -2,7 +2,7 @@
 
 A *form* is Python source in which `...` stands for any one expression, or for any run of arguments
 or statements. A call with `...` among its arguments may also have more keywords than the form, and
-an import may have more names.
+an import may have more names. Where Python takes only a name, `_` stands for any target.
 """
 
 import ast
@@ -64,4 +64,6 @@ def _matches_in_order(forms: Sequence[object], found: Sequence[object]) -> bool:
 
 def _is_wildcard(form: object) -> bool:
     node = form.value if isinstance(form, ast.Expr) else form
+    if isinstance(node, ast.Name):
+        return node.id == "_"
     return isinstance(node, ast.Constant) and node.value is Ellipsis

@@ -57,7 +57,7 @@ def attention_impls(runner: ModelRunner) -> set[AttentionImpl]:
 
 
 class AttentionOps:
-    """How attention calls its small ops, from 0.21.0rc1 on. A subclass describes 0.13.0rc3."""
+    """How attention calls its small ops, from 0.20.2rc1 on. A subclass describes 0.13.0rc3."""
 
     # A KV cache slot is a block and an offset, and not one flat index.
     is_paged = True
@@ -65,10 +65,15 @@ class AttentionOps:
     stores_kv_before_prefill = True
 
     def q_norm_module(self) -> ModuleType:
-        """Returns the module through which attention calls `triton_q_rms`."""
+        """Returns the module through which attention calls `triton_q_rms`.
+
+        From 0.21.0rc1 on, that is the one of the device's ops.
+        """
+        from vllm_ascend.attention import dsa_v1
         from vllm_ascend.device import device_op
 
-        module: ModuleType = device_op
+        has_moved = hasattr(device_op.BaseDeviceAdaptor, "apply_dsa_q_rms")
+        module: ModuleType = device_op if has_moved else dsa_v1
         return module
 
     def scatter(self, cache: Tensor, slots: Tensor, entries: Tensor) -> None:

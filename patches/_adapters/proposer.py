@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from dsv4_patch.patches._adapters.config import VllmConfig
@@ -40,22 +39,19 @@ class BaseProposer(Proposer, Protocol):
     runner: DraftingRunner
 
 
-class _BlockSpec(Protocol):
-    block_size: int
-
-
-class _AttentionGroup(Protocol):
-    kv_cache_spec: _BlockSpec
-
-
 class DSparkProposer(BaseProposer, Protocol):
     """DSpark's proposer, as it is in 0.25.1rc1 and 0.26.0rc1."""
 
-    # How many tokens the drafter computes at once for each request.
-    num_query_per_req: int
     positions: torch.Tensor
-    draft_attn_groups: Sequence[_AttentionGroup]
     # The keys of these are the ids of KV cache groups.
     _per_group_block_tables: dict[int, torch.Tensor]
     _per_group_block_table_buffers: dict[int, torch.Tensor]
     _per_group_query_slot_mapping_buffers: dict[int, torch.Tensor]
+
+
+def query_tokens_per_request(proposer: DSparkProposer) -> int:
+    """Returns how many tokens DSpark computes at once for each request.
+
+    Before vllm-ascend's commit 03cc154cb3, that is always the number of speculative tokens.
+    """
+    return getattr(proposer, "num_query_per_req", proposer.num_speculative_tokens)

@@ -1,7 +1,9 @@
-"""The arguments of vllm-ascend's `ComplexExpRotaryEmbedding`, which only V4 and V4.1 build."""
+"""vllm-ascend's `ComplexExpRotaryEmbedding`, which only V4 and V4.1 build."""
 
 from math import ceil
 from typing import Any
+
+from dsv4_patch.patches._adapters.runner import ModelRunner
 
 RopeArguments = dict[str, Any]
 
@@ -26,3 +28,13 @@ def without_yarn(arguments: RopeArguments) -> RopeArguments:
         return arguments | {"original_max_position_embeddings": 0}
     positions = ceil(arguments["max_position_embeddings"] * arguments["scaling_factor"])
     return arguments | {"max_position_embeddings": positions, "scaling_factor": 1}
+
+
+def sines_by_layer(runner: ModelRunner, position: int) -> dict[str, Any]:
+    """Returns RoPE's sines at one position, by layer name. A window-only layer's are a tensor."""
+    import torch
+    from vllm_ascend.ops.rope_dsv4 import ComplexExpRotaryEmbedding, get_cos_and_sin_dsa
+
+    _, sines = get_cos_and_sin_dsa(torch.tensor([position], device=runner.device))
+    ropes = (m for m in runner.get_model().modules() if isinstance(m, ComplexExpRotaryEmbedding))
+    return {rope.layername: sines[rope.layername] for rope in ropes}

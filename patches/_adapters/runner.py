@@ -103,10 +103,22 @@ def is_v1_runner(runner: ModelRunner) -> TypeGuard[V1ModelRunner]:
     return hasattr(runner, "_update_states")
 
 
-def draft_model(runner: ModelRunner) -> torch.nn.Module | None:
-    """Returns the V1 runner's draft model, or None if it has none.
+def is_v2_runner(runner: ModelRunner) -> bool:
+    """Whether this is the V2 runner. A runner that is neither counts as unknown."""
+    return any(
+        each.__module__ == "vllm.v1.worker.gpu.model_runner" for each in type(runner).__mro__
+    )
 
-    `drafter` is None without speculative decoding, and on each pipeline rank except the last. An
-    n-gram proposer has no `model`. The V2 runner has no `drafter`.
+
+def proposer_of(runner: ModelRunner) -> object | None:
+    """Returns the V1 runner's proposer, or None if it has none.
+
+    It has none without speculative decoding, and on each pipeline rank except the last. The V2
+    runner has no `drafter`.
     """
-    return getattr(getattr(runner, "drafter", None), "model", None)
+    return getattr(runner, "drafter", None)
+
+
+def draft_model(runner: ModelRunner) -> torch.nn.Module | None:
+    """Returns the V1 runner's draft model, or None. An n-gram proposer has no `model`."""
+    return getattr(proposer_of(runner), "model", None)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from dsv4_patch.patches._adapters.config import ModelConfig, SpeculativeConfig
-from dsv4_patch.patches._adapters.runner import InputBatch, V1ModelRunner
+from dsv4_patch.patches._adapters.runner import InputBatch, ModelRunner, V1ModelRunner, is_v2_runner
 
 if TYPE_CHECKING:
     import torch
@@ -82,6 +82,11 @@ class SamplingRunner(V1ModelRunner, Protocol):
     input_batch: SamplingBatch
     requests: Mapping[str, CachedRequestState]
     sampler: Sampler
+
+
+def v2_verifier(runner: ModelRunner) -> object | None:
+    """Returns the V2 runner's rejection sampler. Only the last pipeline rank has one."""
+    return vars(runner)["rejection_sampler"] if is_v2_runner(runner) else None
 
 
 def logprob_token_ids(params: SamplingParams) -> list[int]:

@@ -9,10 +9,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.patches._adapters.decoder import StreamMerger
 from dsv4_patch.patches._adapters.runner import V1ModelRunner
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+)
 from dsv4_patch.patches._seams import ATTENTION, MODEL, RUNNER
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.kernels._edits import FusionEdits
@@ -21,6 +25,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from dsv4_patch.patches.kernels._fusion import Fusion
+
+_REWRITTEN = Evidence(
+    "the kernels are not written for this build's attention, as of 0.27.1rc1",
+    has(f"{MODEL}.model"),
+)
 
 patch = Patch(
     "fused-kernels",
@@ -31,11 +40,37 @@ patch = Patch(
     affects=runs_v4,
     guards=Guards.SPEED,
     opt_in_group="fused-kernels",
-    needed_with=f"{MODEL}:DeepseekV2DecoderLayer",
+    unsupported_if=(NO_V4_MODEL, _REWRITTEN),
 )
-patch.assumes(f"{ATTENTION}:AscendDSAImpl", f"{MODEL}:DeepseekV2DecoderLayer.forward")
-patch.assumes(f"{MODEL}:DeepseekV2DecoderLayer.hc_pre", "vllm_ascend.ops.layernorm:AscendRMSNorm")
-patch.assumes("vllm_ascend.device.device_op:BaseDeviceAdaptor", optional=True)
+patch.assumes(f"{MODEL}:DeepseekV2DecoderLayer.forward", f"{MODEL}:DeepseekV2DecoderLayer.hc_pre")
+patch.assumes("vllm_ascend.ops.layernorm:AscendRMSNorm.forward_oot")
+# The methods that a fused chain passes through. Releases cut attention into them differently.
+_IN_EVERY_ATTENTION = ("forward", "_forward_prefill", "_forward_decode", "indexer_select_qli")
+_IN_SOME_ATTENTION = (
+    "_forward_o_proj",
+    "_mla_prolog_multistream",
+    "_mla_prolog_prefill_overlap",
+    "_indexer_qkv_prepare",
+    "_indexer_qli_finish",
+    "_indexer_quant_scatter",
+    "_indexer_qli",
+    "cv_indexer_select_qli",
+)
+_DEVICE_OPS = (
+    "apply_dsa_q_rms",
+    "dsa_kv_compress_scatter",
+    "indexer_quantize_query",
+    "indexer_quant_scatter",
+    "indexer_quant_scatter_part1",
+    "dsa_indexer_scatter_scale_part3",
+    "prepare_dsa_indexer_query_scale",
+)
+patch.assumes(*(f"{ATTENTION}:AscendDSAImpl.{name}" for name in _IN_EVERY_ATTENTION))
+patch.assumes(*(f"{ATTENTION}:AscendDSAImpl.{name}" for name in _IN_SOME_ATTENTION), optional=True)
+patch.assumes(
+    *(f"vllm_ascend.device.device_op:BaseDeviceAdaptor.{name}" for name in _DEVICE_OPS),
+    optional=True,
+)
 EDITS = FusionEdits(patch)
 
 # A release that needs its own `Fusion` registers it here, under a module that only it has.

@@ -12,6 +12,9 @@ from typing import Any
 
 from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.seams import member
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+)
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
@@ -23,7 +26,7 @@ patch = Patch(
     delete_when="upstream drops the copies",
     affects=runs_v4,
     guards=Guards.SPEED,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
 _LAYER = (
     f"{MODEL}.model:DeepseekV4DecoderLayer | {MODEL}.model:DeepseekV2DecoderLayer"

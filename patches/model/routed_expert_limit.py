@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.checkpoint import swiglu_limit
 from dsv4_patch.checkpoint.number_format import FLOAT
-from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay import Moment, Patch
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.overlay.process import current_overlay
-from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.overlay.seams import member
 from dsv4_patch.overlay.start_up import Refusal
+from dsv4_patch.overlay.trials import bypass
 from dsv4_patch.patches._adapters.config import VllmConfig, expert_formats_of
 from dsv4_patch.patches._adapters.device import is_a5
 from dsv4_patch.patches._adapters.experts import (
@@ -30,8 +31,13 @@ from dsv4_patch.patches._adapters.experts import (
     set_routed_limit,
     turn_fused_mc2_off,
 )
+from dsv4_patch.patches._adapters.runner import Worker
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    RC3_MODEL,
+)
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
-from dsv4_patch.patches._seams import MODEL
+from dsv4_patch.patches._seams import MOE
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.model._fused_decode import avoid_the_fused_decode_op, needs_the_limit
 
@@ -47,13 +53,15 @@ patch = Patch(
     upstream="vllm-ascend commits bf3dde7135, a348d4e23c and 0e9d232f35 fix some paths",
     delete_when="every path of the supported releases applies the limit",
     affects=runs_v4,
-    needed_with=MODEL,
-    not_needed_with=RC3_MARKER,
+    not_needed_if=(RC3_MODEL,),
+    unsupported_if=(NO_V4_MODEL,),
     changes_kv=True,
 )
 _PATHS = "vllm_ascend.ops.fused_moe.moe_mlp"
 _METHODS = "vllm_ascend.ops.fused_moe.moe_comm_method"
+_RUN = f"{_METHODS}:MoECommMethod.fused_experts"
 patch.uses(f"{_METHODS}:_MoECommMethods")
+patch.uses(_RUN, "fused_experts_input")
 avoid_the_fused_decode_op(patch)
 enforce_launch_rules(patch)
 
@@ -76,7 +84,7 @@ def avoid_fused_mc2_for_floats(
         turn_fused_mc2_off(vllm_config)
 
 
-@patch.wraps(f"{MODEL}.model:DeepseekV4MoE.__init__ | {MODEL}:DeepseekV4MoE.__init__", pinned=False)
+@patch.wraps(member(MOE, "__init__"), pinned=False, runs_before=Moment.MODEL_LOADED)
 def give_the_limit(
     init: Callable[..., None], moe: MoE, config: PretrainedConfig, **kwargs: Any
 ) -> None:
@@ -94,7 +102,15 @@ def give_the_limit(
         raise Refusal(f"{patch.name} cannot reach these experts. To start anyway, set {skipping}")
 
 
-@patch.wraps(f"{_METHODS}:MoECommMethod.fused_experts", pinned=False)
+@patch.checks_effect(Moment.MODEL_LOADED)
+def check_every_method(worker: Worker) -> str | None:
+    """A method that overrides `fused_experts` would run the experts without any check."""
+    from vllm_ascend.ops.fused_moe.moe_comm_method import _MoECommMethods
+
+    return next(filter(None, (bypass(each, _RUN) for each in _MoECommMethods.values())), None)
+
+
+@patch.wraps(_RUN, pinned=False)
 def limit_and_check(run: Callable[..., Any], method: CommMethod, *args: Any, **kwargs: Any) -> Any:
     """Runs the experts, and raises if nothing clamped. vllm's dummy runs call this at start-up."""
     limit = marked_limit(method.moe_config)

@@ -10,8 +10,14 @@ patch = longcat_patch(
     symptom="a ModelSlim checkpoint of LongCat-Flash-Lite fails to load, with a KeyError.",
     is_for_lite=True,
 )
-_TABLE = "vllm_ascend.quantization.modelslim_config:packed_modules_model_mapping"
+_MODELSLIM = "vllm_ascend.quantization.modelslim_config"
+_TABLE = f"{_MODELSLIM}:packed_modules_model_mapping"
 patch.uses(_TABLE)
+patch.relies_on(
+    f"{_MODELSLIM}:AscendModelSlimConfig",
+    "packed_modules_model_mapping[model_type]",
+    "packed_modules_model_mapping.get(model_type, ...)",
+)
 patch.registers(
     _TABLE,
     "longcat_flash_ngram",

@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.proposer import MTP_PROPOSER_BASES, Proposer
-from dsv4_patch.patches._servers import drafts_for_v4
+from dsv4_patch.patches._effects import expect_on_the_proposer
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    ONLY_V2_RUNNER,
+)
+from dsv4_patch.patches._seams import RUNNER
+from dsv4_patch.patches._servers import drafts_for_v4, drafts_with_dspark, drafts_with_mtp
 
 if TYPE_CHECKING:
     import torch
@@ -28,9 +34,12 @@ patch = Patch(
     upstream="for DSpark, vllm-ascend pull request 16636, in 0.27.1rc1 and from 0.29.0rc1",
     delete_when="no release before 0.35.0rc1 is supported",
     affects=drafts_for_v4,
-    needed_with=_PREPARE,
+    not_needed_if=(ONLY_V2_RUNNER,),
+    unsupported_if=(NO_V4_MODEL,),
 )
 patch.uses(_PREPARE, "valid_sampled_tokens_count")
+patch.relies_on(RUNNER, "self.drafter.prepare_inputs_padded(..., valid_sampled_tokens_count)")
+expect_on_the_proposer(patch, _PREPARE, lambda c: drafts_with_mtp(c) or drafts_with_dspark(c))
 
 
 @patch.wraps(_PREPARE, pinned=False)

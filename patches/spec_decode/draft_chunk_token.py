@@ -10,6 +10,13 @@ from dsv4_patch.overlay import Guards, Patch
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._adapters.proposer import BASE_PROPOSER, BaseProposer
 from dsv4_patch.patches._adapters.runner import InputBatch
+from dsv4_patch.patches._effects import expect_on_the_proposer
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    ONLY_V2_RUNNER,
+    RC3_MODEL,
+)
+from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import drafts_with_mtp
 
 patch = Patch(
@@ -21,11 +28,17 @@ patch = Patch(
     delete_when="no release before 0.35.0rc1 is supported",
     affects=drafts_with_mtp,
     guards=Guards.SPEED,
-    needed_with=BASE_PROPOSER,
+    not_needed_if=(RC3_MODEL, ONLY_V2_RUNNER),
+    unsupported_if=(NO_V4_MODEL,),
 )
+_PREPARE = f"{BASE_PROPOSER}.prepare_next_token_ids_padded"
+patch.relies_on(_PREPARE, "gpu_input_batch.num_tokens_no_spec[:num_reqs] - 1")
+patch.relies_on(RUNNER, "self.drafter.prepare_next_token_ids_padded(..., self.input_batch, ...)")
+patch.relies_on(RUNNER, "self.optimistic_seq_lens_cpu")
+expect_on_the_proposer(patch, _PREPARE)
 
 
-@patch.wraps(f"{BASE_PROPOSER}.prepare_next_token_ids_padded")
+@patch.wraps(_PREPARE, pinned=False)
 def use_the_token_after_the_chunk(
     prepare: Callable[..., object],
     proposer: BaseProposer,

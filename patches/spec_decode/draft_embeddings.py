@@ -13,7 +13,10 @@ from typing import TYPE_CHECKING
 from dsv4_patch.checkpoint import MTP_COPIES, dspark_copies
 from dsv4_patch.models.deepseek_v4.drafter_weights import with_missing_copies
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    RC3_MODEL,
+)
 from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import drafts_for_v4
 
@@ -32,9 +35,13 @@ patch = Patch(
     delete_when="both drafters share the target's weights in every number format",
     affects=drafts_for_v4,
     guards=Guards.SPEED,
-    needed_with=MODEL,
     # On 0.13.0rc3, checkpoint-check refuses such a checkpoint.
-    not_needed_with=RC3_MARKER,
+    not_needed_if=(RC3_MODEL,),
+    unsupported_if=(NO_V4_MODEL,),
+)
+# vllm builds the drafter that is registered.
+patch.relies_on(
+    "vllm_ascend.models", f"'{MODEL}.mtp:DeepSeekV4MTP'", f"'{MODEL}_mtp:DeepSeekV4MTP'"
 )
 
 

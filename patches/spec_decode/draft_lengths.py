@@ -9,8 +9,22 @@ from copy import copy
 from inspect import signature
 
 from dsv4_patch.overlay import Guards, Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._adapters.proposer import BASE_PROPOSER, Proposer
+from dsv4_patch.patches._effects import expect_on_the_proposer
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    ONLY_V2_RUNNER,
+    RC3_MODEL,
+)
 from dsv4_patch.patches._servers import drafts_with_mtp
+
+_PROPOSE = f"{BASE_PROPOSER}._propose"
+_ADVANCE = f"{BASE_PROPOSER}.attn_update_stack_num_spec_norm"
+_FIXED = Evidence(
+    "the proposer takes the rejected tokens off the lengths",
+    has(_PROPOSE, "next_step_seq_lens[:batch_size].sub_(num_rejected_tokens_gpu[:batch_size])"),
+)
 
 patch = Patch(
     "draft-lengths",
@@ -21,13 +35,19 @@ patch = Patch(
     delete_when="no release before 0.30.0rc1 is supported",
     affects=drafts_with_mtp,
     guards=Guards.SPEED,
-    needed_with=BASE_PROPOSER,
-    # The fix added no name of its own. This method came in the same release.
-    not_needed_with=f"{BASE_PROPOSER}._prepare_dcp_draft_dummy_metadata",
+    not_needed_if=(_FIXED, RC3_MODEL, ONLY_V2_RUNNER),
+    unsupported_if=(NO_V4_MODEL,),
 )
+patch.uses(_ADVANCE, "old_common_metadata", "batch_size", "used_update_positions")
+# The first call is for step 1, and it moves both the positions and the lengths on by one.
+patch.relies_on(_PROPOSE, "range(1, self.num_speculative_tokens)")
+patch.relies_on(_PROPOSE, "self.attn_update_stack_num_spec_norm(...)")
+patch.relies_on(_ADVANCE, "used_update_positions += 1")
+patch.relies_on(_ADVANCE, "common_attn_metadata.seq_lens[:batch_size] += 1")
+expect_on_the_proposer(patch, _ADVANCE)
 
 
-@patch.replaces(f"{BASE_PROPOSER}.attn_update_stack_num_spec_norm")
+@patch.replaces(_ADVANCE, pinned=False)
 def count_only_accepted_tokens(advance: Callable[..., object]) -> Callable[..., object]:
     # Later releases have fewer parameters before the ones that we need, so find them by name.
     parameters = signature(advance)

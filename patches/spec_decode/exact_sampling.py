@@ -12,6 +12,11 @@ from typing import TYPE_CHECKING
 from dsv4_patch.models.sampling import EXACT_SAMPLING
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._adapters.sampler import SamplingRunner, SpecDecodeMetadata
+from dsv4_patch.patches._effects import expect_on_the_v1_runner
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    ONLY_V2_RUNNER,
+)
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
@@ -26,13 +31,16 @@ patch = Patch(
     upstream="the V2 model runner does not have this fault",
     delete_when="no release with the V1 model runner is supported",
     affects=runs_v4,
-    needed_with=RUNNER,
+    not_needed_if=(ONLY_V2_RUNNER,),
+    unsupported_if=(NO_V4_MODEL,),
 )
 _SAMPLER = "vllm.v1.sample.sampler:Sampler"
 patch.uses(f"{_SAMPLER}.forward", "logits", "sampling_metadata")
 patch.uses(f"{_SAMPLER}.gather_logprobs", "logprobs", "num_logprobs", "token_ids")
 patch.uses("vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids")
 patch.uses(f"{RUNNER}._sample", "logits", "spec_decode_metadata")
+patch.relies_on(RUNNER, "self._sample(logits, spec_decode_metadata)")
+expect_on_the_v1_runner(patch, f"{RUNNER}._sample")
 
 
 @patch.wraps(f"{RUNNER}._sample", pinned=False)

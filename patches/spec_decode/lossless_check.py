@@ -1,8 +1,8 @@
 """Refuses a launch whose settings would change what the model samples."""
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.patches._evidence import NO_V4_MODEL
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
-from dsv4_patch.patches._seams import MODEL
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(
@@ -12,6 +12,6 @@ patch = Patch(
     upstream="none",
     delete_when="upstream has no such option",
     affects=runs_v4,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
 enforce_launch_rules(patch)

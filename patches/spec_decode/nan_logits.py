@@ -10,10 +10,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dsv4_patch.checkpoint import names_v4
-from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._adapters.runner import V1ModelRunner
-from dsv4_patch.patches._adapters.sampler import V2_REJECTION_SAMPLER, VerifierConfig
-from dsv4_patch.patches._seams import MODEL, RUNNER
+from dsv4_patch.overlay import Moment, Patch
+from dsv4_patch.overlay.trials import bypass
+from dsv4_patch.patches._adapters.runner import V1ModelRunner, Worker
+from dsv4_patch.patches._adapters.sampler import V2_REJECTION_SAMPLER, VerifierConfig, v2_verifier
+from dsv4_patch.patches._effects import expect_on_the_v1_runner
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+)
+from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import drafts_for_v4, runs_v4
 
 if TYPE_CHECKING:
@@ -30,8 +35,23 @@ patch = Patch(
     upstream="vllm-ascend pull request 14116, only in 0.23.0; it does not handle infinity",
     delete_when="every supported release has such a guard",
     affects=drafts_for_v4,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
+patch.uses(f"{RUNNER}._sample | {V2_REJECTION_SAMPLER}.__call__", "logits")
+patch.relies_on(RUNNER, "self._sample(logits, spec_decode_metadata)", optional=True)
+patch.relies_on(
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner",
+    "self.rejection_sampler(logits, ...)",
+    # vllm 0.13.0's V2 runner cannot run V4.
+    "rejection_sample(...)",
+)
+expect_on_the_v1_runner(patch, f"{RUNNER}._sample")
+
+
+@patch.checks_effect(Moment.MODEL_LOADED)
+def check_the_v2_verifier(worker: Worker) -> str | None:
+    verifier = v2_verifier(worker.model_runner)
+    return None if verifier is None else bypass(verifier, f"{V2_REJECTION_SAMPLER}.__call__")
 
 
 def _comparable(logits: torch.Tensor) -> torch.Tensor:

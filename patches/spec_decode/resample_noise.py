@@ -13,14 +13,30 @@ from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.checkpoint import names_v4
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._adapters.sampler import V2_REJECTION_SAMPLER, VerifierConfig
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    RC3_MODEL,
+)
 from dsv4_patch.patches._servers import drafts_for_v4
 
 if TYPE_CHECKING:
     import torch
 
 _RESAMPLE = "vllm_ascend.ops.triton.v2.spec_decode.resample:resample"
+_VERIFIER = "vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils"
+_SAMPLE = f"{_VERIFIER}:rejection_sample"
+_FIXED = Evidence(
+    "the acceptance test has a seed of its own",
+    has(_VERIFIER, "u_seed = tl.randint(spec_step_seed(seed, ...), ...)"),
+)
+_NOISE_PER_TOKEN = Evidence(
+    "the replacement is drawn with one random number for each token of the vocabulary",
+    has(_SAMPLE, "_resample_kernel[...](...)"),
+    has(_VERIFIER, "tl.rand(gumbel_seed, block)"),
+)
 # No request has such a position. Upstream offsets its other draws by 2**29 and 2**30.
 _POSITION_OFFSET = 2**28
 
@@ -32,11 +48,14 @@ patch = Patch(
     upstream="0.35.0rc1 offsets the position of the replacement's draw",
     delete_when="vllm-ascend before 0.35.0rc1 is no longer supported",
     affects=drafts_for_v4,
-    needed_with=_RESAMPLE,
+    not_needed_if=(_FIXED, _NOISE_PER_TOKEN, RC3_MODEL),
+    unsupported_if=(NO_V4_MODEL,),
 )
 patch.uses(_RESAMPLE, "pos")
-patch.uses("vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:rejection_sample", "pos")
-patch.uses(f"{V2_REJECTION_SAMPLER}._verify")
+patch.uses(_SAMPLE, "pos")
+patch.relies_on(_SAMPLE, "resample(..., pos, ...)")
+patch.relies_on(f"{V2_REJECTION_SAMPLER}._verify", "rejection_sample(...)")
+patch.relies_on(V2_REJECTION_SAMPLER, "self._verify(...)")
 _VERIFY = patch.edits_instances("RejectionSampler", "_verify")
 
 

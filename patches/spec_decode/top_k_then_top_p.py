@@ -11,6 +11,11 @@ from typing import TYPE_CHECKING
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._adapters.runner import V1ModelRunner
 from dsv4_patch.patches._adapters.sampler import TORCH_TOP_K_TOP_P
+from dsv4_patch.patches._effects import expect_on_the_v1_runner
+from dsv4_patch.patches._evidence import (
+    NO_V4_MODEL,
+    ONLY_V2_RUNNER,
+)
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
 
@@ -24,8 +29,11 @@ patch = Patch(
     upstream="the V2 model runner does not have this fault",
     delete_when="no release with the V1 model runner is supported",
     affects=runs_v4,
-    needed_with=RUNNER,
+    not_needed_if=(ONLY_V2_RUNNER,),
+    unsupported_if=(NO_V4_MODEL,),
 )
+patch.relies_on("vllm_ascend.sample.sampler:AscendTopKTopPSampler", "apply_top_k_top_p")
+expect_on_the_v1_runner(patch, f"{RUNNER}.load_model")
 
 # Upstream's function is not told which model it samples for. A worker process has only one.
 _serves_v4 = False

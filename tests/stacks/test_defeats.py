@@ -73,7 +73,7 @@ def test_a_change_that_only_a_starting_server_shows(defeat, servers_of, checkpoi
     variables = PATCHED | settings_for(defeat) | {"PYTHONPATH": str(tmp_path)}
     if defeat.server == "twin":
         twin = twin_starter(servers.image, checkpoint, "--official-keys-only", "--short-yarn")
-        server = twin((*PAGED, *defeat.flags), variables)
+        server = twin((*PAGED, *defeat.flags), variables, defeat.written_with)
     else:
         server = api(servers.image, servers.v4, defeat.flags, variables)
     with pytest.raises(ServerExited) as exited, server:

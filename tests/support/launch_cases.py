@@ -20,7 +20,7 @@ class Case(NamedTuple):
     # A key of CHECKPOINTS.
     model: str = "v4"
     card: str = "A2"
-    # Folders that are missing from the vllm_ascend package.
+    # Files and folders that are missing from the vllm_ascend package.
     missing: tuple[str, ...] = ()
     # On some releases, upstream refuses the launch before the rule can run.
     may_fail_earlier: bool = False
@@ -91,6 +91,7 @@ def verify(name):
 # The start-up check runs these rules too.
 ENFORCED = (
     Case("broken_wheel", releases=RC3, missing=("transformers_utils",)),
+    Case("v4_model", missing=("deepseek_v4", "deepseek_v4.py")),
     Case("rc3_on_a5", releases=RC3, card="A5", ends="Ascend 950: use vllm-ascend 0.23.0 or later"),
     Case("multi_block_pool", "", RC3, "USE_MULTI_BLOCK_POOL=0"),
     Case("rc3_layers", releases=RC3, model="pro-layers"),

@@ -62,4 +62,4 @@ def _wrong_release(facts: LaunchFacts) -> Finding | None:
 def _is_not_for_this_release(facts: LaunchFacts, patch: str) -> bool:
     """A drifted patch does not count, as launch-check reports it. Nor does a skipped one."""
     state = facts.overlay.verdict(facts.overlay.named(patch)).state
-    return state in (State.NOT_NEEDED, State.UNSUPPORTED, State.UNVERIFIED)
+    return state in (State.UNSUPPORTED, State.UNVERIFIED)

@@ -2,14 +2,30 @@
 
 from dsv4_patch.models.longcat import FLASH, LITE
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
 from dsv4_patch.patches._adapters.config import VllmConfig
 
 FLASH_MODEL = "vllm.model_executor.models.longcat_flash"
 LITE_MODEL = "vllm.model_executor.models.longcat_flash_ngram"
 # vllm-ascend's constructor for attention, from 0.23.0rc1 on. It fails on LongCat's layer names.
 ASCENDS_ATTENTION = "vllm_ascend.patch.worker.patch_deepseek_v2:_deepseek_v2_mla_attention_init"
-# This module came in 0.27.1rc1. These patches are not tested with its experts and its runner.
-_LATER_RELEASE = "vllm_ascend.ops.fused_moe.router"
+LONGCAT = "LongCat"
+
+_NO_LITE = Evidence(
+    "this vllm has no LongCat-Flash-Lite",
+    lacks(LITE_MODEL),
+    NeverMentions("vllm.model_executor.models.registry", LITE),
+)
+_EARLIER_RELEASE = Evidence(
+    "this vllm-ascend is older than those that LongCat is patched for",
+    lacks(ASCENDS_ATTENTION),
+    NeverMentions("vllm_ascend.patch.worker", "DeepseekV2MLAAttention"),
+)
+# This module came in 0.27.1rc1. `longcat-check` refuses the model there.
+_LATER_RELEASE = Evidence(
+    "this vllm-ascend routes tokens in a way that LongCat is not patched for",
+    has("vllm_ascend.ops.fused_moe.router"),
+)
 
 
 def runs_lite(config: VllmConfig) -> bool:
@@ -31,7 +47,7 @@ def longcat_patch(
         upstream="none",
         delete_when="vllm-ascend runs this model itself",
         affects=runs_lite if is_for_lite else runs_longcat,
-        needed_with=LITE_MODEL if is_for_lite else ASCENDS_ATTENTION,
-        not_needed_with=_LATER_RELEASE,
+        model=LONGCAT,
+        unsupported_if=(_NO_LITE if is_for_lite else _EARLIER_RELEASE, _LATER_RELEASE),
         changes_kv=changes_kv,
     )

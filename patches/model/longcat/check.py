@@ -2,7 +2,7 @@
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
-from dsv4_patch.patches.model.longcat import runs_longcat
+from dsv4_patch.patches.model.longcat import LONGCAT, runs_longcat
 
 patch = Patch(
     "longcat-check",
@@ -11,6 +11,6 @@ patch = Patch(
     upstream="none",
     delete_when="vllm-ascend runs this model itself",
     affects=runs_longcat,
-    needed_with="vllm_ascend",
+    model=LONGCAT,
 )
 enforce_launch_rules(patch)

@@ -19,7 +19,7 @@ patch = rc3_patch(
 )
 
 
-@patch.wraps(f"{PROPOSER}._propose", pinned=False)
+@patch.wraps(f"{PROPOSER}._propose")
 def pad_the_slot_mapping(
     propose: Callable[..., object], proposer: MtpProposer, **kwargs: Any
 ) -> object:

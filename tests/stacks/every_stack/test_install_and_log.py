@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from devkit.stacks import RECIPES
+from dsv4_patch.overlay.discovery import discover
 from support.launching import OPT_IN, PATCHED, execute, states_in
 
 WARNING = "Unknown vLLM environment variable detected: VLLM_ASCEND_"
@@ -29,7 +31,7 @@ def test_status_finds_no_drift_and_imports_no_back_end(stack):
     report = json.loads(execute(stack.image, stack.image.python, "-c", source, **PATCHED).stdout)
     states = {patch["name"]: patch["state"] for patch in report["patches"]}
     assert {states.pop(name) for name in OPT_IN} == {"off"}
-    assert set(states.values()) <= {"pending", "not-needed"}
+    assert set(states.values()) <= {"pending", "not-needed", "unsupported"}
     for name in ("chat-completions", "messages-api", "responses-api"):
         assert states[name] == "pending"
 
@@ -46,3 +48,14 @@ def test_typed_markers_are_plain_in_what_the_render_endpoint_gives(stack, produc
     if response.status_code == 404:
         pytest.skip("this release serves it only on request")
     assert response.json()["token_ids"] == production.prompt_ids(**body)
+
+
+def test_the_metrics_show_each_patch_once_and_as_the_whole_server_has_it(stack, production):
+    shown = production.get("/metrics").text
+    pairs = re.findall(r'^dsv4_patch_state{patch="(.*)",state="(.*)"} 1.0$', shown, re.MULTILINE)
+    states = dict(pairs)
+    assert len(pairs) == len(states) == len(discover())
+    assert {name for name, state in states.items() if state == "off"} == OPT_IN
+    # Only the API server imports the first one's targets, and only the workers the second one's.
+    assert (states["responses-api"], states["rank-check"]) == ("applied", "applied")
+    assert f'vllm="{RECIPES[stack.name].vllm}' in re.search("dsv4_patch_build_info{.*", shown)[0]

@@ -1,7 +1,9 @@
 """`doctor` against the start-up check, and against each release's real parser and config."""
 
 import json
+import os
 import shlex
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -51,13 +53,12 @@ class Launches:
         return [str(self.folder / case.model), *shlex.split(case.flags)]
 
     def package(self, case):
-        """A view of vllm_ascend without the case's missing folders."""
-        view = self.folder / "broken" / "vllm_ascend"
+        """A view of vllm_ascend without the case's missing files."""
+        view = self.folder / case.rule / "vllm_ascend"
         if not view.exists():
-            view.mkdir(parents=True)
-            for each in stack_sources(self.stack.name)["vllm_ascend"].iterdir():
-                if each.name not in case.missing:
-                    (view / each.name).symlink_to(each)
+            ignore = shutil.ignore_patterns("__pycache__", *case.missing)
+            stock = stack_sources(self.stack.name)["vllm_ascend"]
+            shutil.copytree(stock, view, ignore=ignore, copy_function=os.symlink)
         return view
 
     def question(self, case):

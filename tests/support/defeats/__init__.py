@@ -1,7 +1,8 @@
 """Changes to upstream's source that would make a patch useless, or wrong."""
 
+import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from devkit.stacks import stack_sources
@@ -22,6 +23,9 @@ class Defeat:
     # For a change that only a starting server notices: "twin" or "scripted", and its flags.
     server: str | None = None
     flags: tuple[str, ...] = ()
+    written_with: tuple[str, ...] = ()
+    # New files, each a copy of another.
+    copies: dict[str, str] = field(default_factory=dict)
 
     def __str__(self):
         return self.patch
@@ -30,13 +34,13 @@ class Defeat:
         """Makes a changed copy of one package in `folder`, and returns each package's root."""
         package, *inner = Path(self.file).parts
         roots = {name: root for name, root in stack_sources(self.stack).items() if root.exists()}
-        path = Path(shutil.copytree(roots[package], folder / package, copy_function=_link), *inner)
+        path = Path(
+            shutil.copytree(roots[package], folder / package, copy_function=os.symlink), *inner
+        )
         text = path.read_text()
         assert self.old in text, f"{self.file} has no {self.old!r}"
         path.unlink()
         path.write_text(text.replace(self.old, self.new))
+        for new, original in self.copies.items():
+            shutil.copy(folder / original, folder / new)
         return roots | {package: folder / package}
-
-
-def _link(source, destination):
-    Path(destination).symlink_to(source)

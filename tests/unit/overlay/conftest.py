@@ -43,10 +43,14 @@ class Toy:
         patch.wraps(target, after=after)(lambda stock, *args: f"{stock(*args)} {name}")
         return patch
 
-    def accept(self, release="1.0", verified=True):
+    def known_fits(self, patch, release="1.0", verified=True):
+        return [KnownFit([release], verified, fingerprints(patch, Upstream.installed()))]
+
+    def accept(self, *release, **verified):
         for patch in self.patches:
-            fit = KnownFit([release], verified, fingerprints(patch, Upstream.installed()))
-            self.lock.setdefault(patch.name, []).append(fit)
+            self.lock.setdefault(patch.name, []).extend(
+                self.known_fits(patch, *release, **verified)
+            )
 
     def start(self, **variables):
         """What the .pth file and the first import of vllm do."""

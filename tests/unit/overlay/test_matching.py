@@ -3,6 +3,7 @@ from importlib import import_module
 
 import pytest
 
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
 from dsv4_patch.overlay.fingerprint import fingerprint
 
 
@@ -65,14 +66,43 @@ def test_a_fingerprint_without_evidence_stays_off(toy):
     assert toy.verdict() == "unverified: its test has not run on 2.0"
 
 
+FIXED = Evidence("it has the fix", has("vllm.engine:step", "return 'fixed'"))
+NO_FEATURE = Evidence("it has no engine", lacks("vllm.engine:step"), NeverMentions("vllm", "STEP"))
+
+
 @pytest.mark.parametrize(
-    "declared", [{"needed_with": "vllm.absent"}, {"not_needed_with": "vllm.engine:step"}]
+    ("source", "expected"),
+    [
+        ("def step():\n    log()\n    return 'fixed'", "not-needed: it has the fix"),
+        ("def step():\n    return 'new'\ndef other():\n    return 'fixed'", "drifted"),
+        ("", "unsupported: it has no engine"),
+        ("def run_step():\n    return 'stock'", "drifted: vllm.engine:step is missing"),
+    ],
+    ids=["fixed", "a fix elsewhere", "no such feature", "renamed"],
 )
-def test_not_needed(toy, declared):
-    toy.wrapping(**declared)
-    toy.start()
-    assert import_module("vllm.engine").step() == "stock"
-    assert toy.verdict().startswith("not-needed: this release has")
+def test_a_patch_is_left_out_only_on_evidence(toy, source, expected):
+    toy.wrapping(not_needed_if=(FIXED,), unsupported_if=(NO_FEATURE,))
+    assert verdict_after(toy, source)[1].startswith(expected)
+
+
+def test_what_is_missing_is_no_evidence_by_itself(toy):
+    with pytest.raises(ValueError, match="missing symbols alone"):
+        Evidence("it has no engine", lacks("vllm.engine"))
+    toy.wrapping(not_needed_if=(Evidence("it has none", NeverMentions("vllm.moved", "step")),))
+    assert verdict_after(toy, "")[1].startswith("drifted")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("def serve():\n    log()\n    return [step(fast=True)]", "applied"),
+        ("def serve():\n    return 1", "drifted: it relies on `step(...)` in vllm.engine:serve"),
+        ("", "drifted: it relies on"),
+    ],
+)
+def test_only_the_statement_that_a_patch_relies_on_must_stay(toy, source, expected):
+    toy.patch().relies_on("vllm.engine:serve", "step(...)")
+    assert verdict_after(toy, source)[1].startswith(expected)
 
 
 def test_small_changes_of_meaning_change_the_fingerprint():

@@ -1,5 +1,6 @@
 """Choosing patches, and what a starting server is told."""
 
+import re
 import sys
 import weakref
 from importlib import import_module
@@ -8,6 +9,7 @@ import pytest
 
 from dsv4_patch.overlay import Guards, matching
 from dsv4_patch.overlay.discovery import discover, discover_or_stand_in
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.overlay.seams import Symbol
 from dsv4_patch.overlay.settings import ENABLE, SKIP, SettingsError
 from dsv4_patch.overlay.start_up import (
@@ -56,6 +58,41 @@ def test_drift_stops_only_an_affected_server_and_names_the_way_out(toy):
     assert problems(toy.overlay, "llama") == []
     with pytest.raises(Refusal, match=f"fix is drifted: vllm.engine:step .* {SKIP}=other,fix$"):
         problems(toy.overlay, "v4")
+
+
+def test_a_refusal_says_that_the_build_is_unknown_what_the_fault_is_and_each_way_on(toy):
+    toy.wrapping()
+    drift(toy)
+    toy.start()
+    with pytest.raises(Refusal) as refusal:
+        problems(toy.overlay, "v4")
+    parts = ("build is unknown", "it hangs.", "Upgrade", "docs/support.md", "status --json", SKIP)
+    assert re.search(".*".join(parts), str(refusal.value))
+
+
+def test_if_the_whole_engine_is_unknown_one_skip_value_keeps_the_front_end(toy):
+    for index in range(9):
+        toy.wrapping(f"vllm.engine:lost_{index}", name=f"fix-{index}").area = "model"
+    toy.wrapping(name="parser").area = "frontend"
+    toy.start()
+    with pytest.raises(Refusal, match=f"not in place either: fix-5, .* {SKIP}=engine$"):
+        problems(toy.overlay, "v4")
+    toy.start(**{SKIP: "engine"})
+    assert (problems(toy.overlay, "v4"), import_module("vllm.engine").step()) == (
+        [],
+        "stock parser",
+    )
+
+
+def test_asking_for_a_group_that_the_build_cannot_have_is_a_warning(toy):
+    too_new = Evidence("it is too new", has("vllm.engine"))
+    toy.wrapping(unsupported_if=(too_new,))
+    toy.wrapping(name="quick", opt_in_group="fast", unsupported_if=(too_new,))
+    toy.start()
+    assert problems(toy.overlay, "v4") == []
+    toy.start(**{ENABLE: "fast"})
+    (warning,) = problems(toy.overlay, "v4")
+    assert "quick is unsupported: it is too new" in warning
 
 
 def test_an_overwritten_patch_stops_the_server(toy):

@@ -10,7 +10,6 @@ from packaging.version import InvalidVersion, Version
 from dsv4_patch import boot
 from dsv4_patch.kernels.package import Build, UnusablePackage, installed_package
 from dsv4_patch.launch.finding import Finding, error, note, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule
 from dsv4_patch.overlay.matching import State
 from dsv4_patch.overlay.settings import SWITCH, is_switched_on
@@ -63,11 +62,7 @@ def pairing(facts: DoctorFacts) -> Iterator[Finding]:
 
 
 @_with_vllm_ascend
-def v4_support(facts: DoctorFacts) -> Iterator[Finding]:
-    if not facts.release.has(Probe.V4_MODEL):
-        yield error(
-            "this vllm-ascend has no DeepSeek-V4 model", "use 0.13.0rc3, or 0.20.2rc1 or later"
-        )
+def card_support(facts: DoctorFacts) -> Iterator[Finding]:
     if facts.card == "310P":
         yield error("an Ascend 310P has none of DeepSeek-V4's ops", "use an A2, A3 or 950")
 

@@ -31,6 +31,7 @@ from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import discover_rules
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.settings import Settings
+from dsv4_patch.overlay.source import Upstream
 from dsv4_patch.overlay.start_up import Refusal, logger, summary
 
 parser = FlexibleArgumentParser()
@@ -64,7 +65,7 @@ def become(variables, card, package):
         if overlay.settings.why_off(patch) or (patch.opt_in_group and not overlay.fits(patch)):
             overlay.undo(patch.name)
     if package:
-        overlay.upstream.roots["vllm_ascend"] = Path(package)
+        overlay.upstream = Upstream({**overlay.upstream.roots, "vllm_ascend": Path(package)})
     if card == "A5":
         _build_info.__device_type__ = card
         torch_npu.npu.get_soc_version = lambda: 260
