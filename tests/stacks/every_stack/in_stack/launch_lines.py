@@ -66,6 +66,7 @@ def become(variables, card, package):
             overlay.undo(patch.name)
     if package:
         overlay.upstream = Upstream({**overlay.upstream.roots, "vllm_ascend": Path(package)})
+        import_module("dsv4_patch.patches._live_facts")._installed_release.cache_clear()
     if card == "A5":
         _build_info.__device_type__ = card
         torch_npu.npu.get_soc_version = lambda: 260
