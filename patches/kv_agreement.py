@@ -50,6 +50,13 @@ patch.uses(
     "KVConnectorBase_V1.get_num_new_matched_tokens",
     "request",
 )
+# The engine must call what the guard wraps, and the salt must reach the block hashes.
+patch.relies_on("vllm.v1.engine.core:EngineCoreProc", "self.preprocess_add_request(...)")
+patch.relies_on(f"{ENGINE_CORE}.add_request", "self.scheduler.add_request(request)")
+patch.relies_on(ENGINE_CORE, "self.scheduler.update_from_output(...)")
+patch.relies_on(SCHEDULER, "self.connector.get_num_new_matched_tokens(request, ...)")
+patch.relies_on("vllm.v1.request:Request", "cls(..., cache_salt=request.cache_salt)")
+patch.relies_on("vllm.v1.core.kv_cache_utils:generate_block_hash_extra_keys", "request.cache_salt")
 _attach_guard = declare_kv_guard(patch)
 enforce_launch_rules(patch)
 

@@ -7,10 +7,12 @@ from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.kv_cache import BlockIds
 from dsv4_patch.patches._seams import HYBRID_CONNECTOR
 
-# The method that pulls one request's KV from a prefill node. The second place is 0.13.0rc3's.
+_RECEIVER = f"{HYBRID_CONNECTOR}:KVCacheRecvingThread"
+_RC3_RECEIVER = "vllm_ascend.distributed.mooncake_state_connector:KVCacheRecvingThread"
+# A decode node's receiving thread, and its method that pulls one request's KV from a prefill node.
+MOONCAKE_RECEIVER = f"{_RECEIVER} | {_RC3_RECEIVER}"
 MOONCAKE_PULL = (
-    f"{HYBRID_CONNECTOR}:KVCacheRecvingThread._transfer_kv_cache_all_groups | vllm_ascend"
-    ".distributed.mooncake_state_connector:KVCacheRecvingThread._transfer_kv_cache_groups"
+    f"{_RECEIVER}._transfer_kv_cache_all_groups | {_RC3_RECEIVER}._transfer_kv_cache_groups"
 )
 
 # JSON that the proxy passes from a prefill node to a decode node. Each connector has its own keys.

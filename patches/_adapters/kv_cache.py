@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 HYBRID_COORDINATOR = (
     "vllm_ascend.patch.platform.patch_kv_cache_coordinator:AscendHybridKVCacheCoordinator"
 )
+# vllm-ascend's manager of the C4 and C128 groups, up to 0.26.0rc1. It is given to every spec whose
+# ratio is above 1, whatever the model.
+COMPRESS_MANAGER = "vllm_ascend.core.single_type_kv_cache_manager:CompressAttentionManager"
+KV_CACHE_MANAGER = "vllm.v1.core.kv_cache_manager:KVCacheManager"
 
 # A request's block table in each group.
 BlockIds = tuple[list[int], ...]
@@ -91,16 +95,20 @@ class HybridCoordinator(KVCacheCoordinator, Protocol):
 
 
 class KVCacheBlocks(Protocol):
-    """The blocks that `allocate_slots` has added to a request. We only pass them on."""
+    """Some of a request's blocks in each group."""
+
+    def get_block_ids(self) -> BlockIds: ...
 
 
 class KVCacheManager(Protocol):
     coordinator: KVCacheCoordinator
     block_pool: BlockPool
     empty_kv_cache_blocks: KVCacheBlocks
+    enable_caching: bool
     # None means that there is no room.
     allocate_slots: Callable[..., KVCacheBlocks | None]
 
+    def get_computed_blocks(self, request: object) -> tuple[KVCacheBlocks, int]: ...
     def free(self, request: object) -> None: ...
     def get_block_ids(self, request_id: str) -> BlockIds: ...
     def evict_blocks(self, block_ids: set[int]) -> None: ...
@@ -119,13 +127,21 @@ def tokens_per_block(owner: KVCacheSpec | GroupManager) -> int:
     return owner.block_size * compress_ratio(owner)
 
 
-def tokens_per_block_on_all_ranks(coordinator: HybridCoordinator, spec: KVCacheSpec) -> int:
-    """Returns the tokens that one block id covers over all context-parallel ranks.
+def hit_alignment(coordinator: KVCacheCoordinator) -> int:
+    """Returns the tokens that a prefix hit is a multiple of, without the group `prefix-cache`.
 
-    The coordinator works that out from vllm-ascend 0.21.0rc1 on. 0.20.2rc1 refuses context
-    parallelism.
+    Up to vllm-ascend 0.30.0rc2, the coordinator works that out. Later the scheduler tells it.
     """
-    return getattr(coordinator, "_get_effective_block_size", tokens_per_block)(spec)
+    fields = vars(coordinator)
+    return int(fields.get("lcm_block_size") or fields["scheduler_block_size"])
+
+
+def raw_hashes(hashes: Sequence[bytes]) -> Sequence[bytes]:
+    """Returns a request's own block hashes, given them or a view that joins several into one.
+
+    Builds differ in how many the coordinator joins before it asks a group's manager.
+    """
+    return getattr(hashes, "block_hashes", hashes)
 
 
 def is_compressed(spec: KVCacheSpec) -> bool:
@@ -140,6 +156,12 @@ def is_sliding_window(manager: GroupManager) -> bool:
     from vllm.v1.core.single_type_kv_cache_manager import SlidingWindowManager
 
     return isinstance(manager, SlidingWindowManager)
+
+
+def groups_of_entries(manager: KVCacheManager) -> list[int]:
+    """Returns the ids of the groups that keep all of a request's tokens: V4's C4 and C128."""
+    managers = manager.coordinator.single_type_managers
+    return [group for group, each in enumerate(managers) if not is_sliding_window(each)]
 
 
 def copies_partial_hits(manager: GroupManager) -> bool:

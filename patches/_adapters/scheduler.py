@@ -83,6 +83,8 @@ class SchedulerOutput(Protocol):
     num_scheduled_tokens: dict[str, int]
     total_num_scheduled_tokens: int
     finished_req_ids: set[str]
+    # From vllm 0.20 on.
+    new_block_ids_to_zero: list[int] | None
 
 
 class ModelRunnerOutput(Protocol):
@@ -117,6 +119,7 @@ class Scheduler(Protocol):
     connector: KVConnector | None
     requests: dict[str, Request]
     running: list[Request]
+    block_size: int
     max_model_len: int
     num_spec_tokens: int
     num_lookahead_tokens: int
@@ -125,6 +128,11 @@ class Scheduler(Protocol):
     failed_recving_kv_req_ids: set[str]
     # From vllm 0.24.0 on: the number of speculative tokens for each batch size.
     dynamic_sd_lookup: Sequence[int] | Mapping[int, int] | None
+    structured_output_manager: object
+    update_from_output: UpdateFromOutput
+
+    def add_request(self, request: Request) -> None: ...
+    def schedule(self) -> SchedulerOutput: ...
 
 
 class EngineCore(Protocol):
@@ -132,6 +140,8 @@ class EngineCore(Protocol):
     scheduler: Scheduler
     # The steps in flight. None if the engine runs one step at a time.
     batch_queue: Sized | None
+    # None if nothing needs a request's block hashes.
+    request_block_hasher: object
 
     def step_with_batch_queue(self) -> tuple[StepOutputs | None, bool]: ...
 
@@ -152,6 +162,11 @@ def checks_each_waiting_request(scheduler: Scheduler) -> bool:
 def has_dynamic_speculation(scheduler: Scheduler) -> bool:
     """Whether the number of speculative tokens depends on the batch size (vllm 0.24.0 on)."""
     return bool(getattr(scheduler, "dynamic_sd_lookup", None))
+
+
+def vllms_block_copies(step: SchedulerOutput) -> Sequence[tuple[int, int]]:
+    """Returns the source and destination of each copy that vllm asks for (vllm 0.26.0 on)."""
+    return getattr(step, "kv_cache_block_copies", None) or ()
 
 
 def is_waiting_for_kv(request: Request) -> bool:

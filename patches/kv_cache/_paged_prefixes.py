@@ -3,27 +3,18 @@
 There a snapshot needs no copy: requests share the blocks that already hold that state.
 """
 
-from collections.abc import Callable
 from math import ceil
 
 from dsv4_patch.cache.eviction_queue import Block
 from dsv4_patch.cache.layout import C4_RATIO, C128_RATIO
 from dsv4_patch.cache.prefix_index import Hit
-from dsv4_patch.overlay import Patch
-from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.kv_cache import GroupManager, is_sliding_window
 from dsv4_patch.patches._adapters.scheduler import Request, Scheduler
-from dsv4_patch.patches.kv_cache._device_copies import copy_block
 from dsv4_patch.patches.kv_cache._prefix_cache import PrefixCache
-from dsv4_patch.patches.kv_cache._prefix_hooks import PrefixCacheEdits, hook_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_hooks import PrefixCacheEdits
 
 # A position that is further from the start than any window is long.
 _FAR = 1 << 20
-
-
-def hook_paged_prefix_cache(patch: Patch, is_wanted: Callable[[VllmConfig], bool]) -> None:
-    """Has the patch give a `PagedPrefixCache` to each engine that `is_wanted`."""
-    hook_prefix_cache(patch, is_wanted, PagedPrefixCache, copy_block)
 
 
 class PagedPrefixCache(PrefixCache):
@@ -32,7 +23,7 @@ class PagedPrefixCache(PrefixCache):
         groups = scheduler.kv_cache_config.kv_cache_groups
         # For each sliding-window group, how many of its blocks a snapshot has.
         self._snapshot_blocks = {
-            group_id: ceil(_tokens_read_again(manager, group.layer_names) / manager.block_size)
+            group_id: ceil(tokens_read_again(manager, group.layer_names) / manager.block_size)
             for group_id, (manager, group) in enumerate(zip(managers, groups, strict=True))
             if is_sliding_window(manager)
         }
@@ -61,7 +52,7 @@ class PagedPrefixCache(PrefixCache):
         return tables
 
 
-def _tokens_read_again(manager: GroupManager, layer_names: list[str]) -> int:
+def tokens_read_again(manager: GroupManager, layer_names: list[str]) -> int:
     """Returns how many tokens before a boundary a request reads in this group, if it resumes."""
     window = _FAR - manager.get_num_skipped_tokens(_FAR)
     if not all(name.endswith("state_cache") for name in layer_names):

@@ -19,7 +19,7 @@ from dsv4_patch.cache.prefix_index import (
     PrefixIndex,
     RequestState,
 )
-from dsv4_patch.overlay.start_up import Refusal, logger
+from dsv4_patch.overlay.start_up import Refusal
 from dsv4_patch.patches._adapters.kv_cache import (
     BlockPool,
     KVCacheBlocks,
@@ -63,7 +63,11 @@ class PrefixCache(ABC):
         edits.find_longest_cache_hit.replace(manager.coordinator, self._look_up)
         edits.cache_blocks.replace(manager.coordinator, lambda *args: None)
         edits.schedule.wrap(scheduler, self._schedule)
-        logger.info("dsv4-patch: prefix hits come in steps of %d tokens", ALIGNMENT)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every request that was admitted has been freed."""
+        return not self._requests
 
     @abstractmethod
     def _take_snapshot(

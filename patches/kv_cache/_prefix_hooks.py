@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dsv4_patch.cache.copies import Copy, copies_for
+from dsv4_patch.cache.prefix_index import ALIGNMENT
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.scheduler import EngineCore, SchedulerOutput
 from dsv4_patch.patches._seams import RUNNER, after_the_engine_starts
 
 Runner = TypeVar("Runner")
+
+EXECUTE_MODEL = f"{RUNNER}.execute_model"
 
 
 class PrefixCacheEdits:
@@ -35,7 +39,7 @@ def hook_prefix_cache(
     is_wanted: Callable[[VllmConfig], bool],
     attach: Callable[[Any, PrefixCacheEdits], object],
     make_copy: Callable[[Runner, Copy], None],
-) -> None:
+) -> PrefixCacheEdits:
     """Has the patch install a prefix cache in each engine that `is_wanted`.
 
     `attach` is given the engine's scheduler, whose class depends on the release. `make_copy` runs
@@ -47,11 +51,17 @@ def hook_prefix_cache(
     def attach_to_the_engine(core: EngineCore) -> None:
         if is_wanted(core.vllm_config):
             attach(core.scheduler, edits)
+            logger.info("dsv4-patch: prefix hits come in steps of %d tokens", ALIGNMENT)
 
-    # Every worker class uses this runner, which calls this method even in a step with no tokens.
-    @patch.wraps(f"{RUNNER}._update_states", optional=True)
+    # Every worker class uses this runner, and calls it even in a step with no tokens. Deeper in
+    # the runner, the step may be a copy that has lost what the cache attached.
+    @patch.wraps(EXECUTE_MODEL, pinned=False, optional=True)
     def copy_before_the_step(
-        update: Callable[[Runner, SchedulerOutput], object], runner: Runner, step: SchedulerOutput
+        execute: Callable[..., object],
+        runner: Runner,
+        step: SchedulerOutput,
+        *args: Any,
+        **kwargs: Any,
     ) -> object:
         if copies := copies_for(step):
             import torch
@@ -59,4 +69,6 @@ def hook_prefix_cache(
             with torch.inference_mode():
                 for copy in copies:
                     make_copy(runner, copy)
-        return update(runner, step)
+        return execute(runner, step, *args, **kwargs)
+
+    return edits

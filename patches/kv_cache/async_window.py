@@ -8,14 +8,31 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Protocol
 
-from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay import Moment, Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._adapters.kv_cache import (
     HYBRID_COORDINATOR,
+    KV_CACHE_MANAGER,
     HybridCoordinator,
+    groups_of_entries,
     is_compressed,
 )
-from dsv4_patch.patches._adapters.scheduler import Request
+from dsv4_patch.patches._adapters.scheduler import EngineCore, Request
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
+from dsv4_patch.patches._seams import SCHEDULER
 from dsv4_patch.patches._servers import compresses_its_cache
+from dsv4_patch.patches.kv_cache._scratch import allocate, scratch_manager, scratch_request
+
+_ALLOCATE = f"{KV_CACHE_MANAGER}.allocate_slots"
+_PATCHES = "vllm_ascend.patch.platform"
+_FIXED = "the window is freed only up to the tokens that steps have returned"
+
+
+def _backport(module: str, *statements: str) -> Evidence:
+    """vllm-ascend's release branches each have their own copy of vllm's fix."""
+    is_loaded = has(_PATCHES, f"import {_PATCHES}.{module}")
+    return Evidence(_FIXED, is_loaded, *(has(f"{_PATCHES}.{module}", each) for each in statements))
+
 
 patch = Patch(
     "async-window",
@@ -24,10 +41,28 @@ patch = Patch(
     upstream="vllm-ascend commit 42a70b7ba2, in 0.23.0; again in 0.25.1rc1",
     delete_when="no release before 0.25.1rc1 is supported",
     affects=compresses_its_cache,
-    needed_with=HYBRID_COORDINATOR,
-    not_needed_with="vllm.config.vllm:VllmConfig.max_in_flight_tokens"
-    " | vllm_ascend.patch.platform.patch_async_swa_kv_lifetime"
-    " | vllm_ascend.patch.platform.patch_swa_inflight_free",
+    unsupported_if=(NO_V4_MODEL,),
+    not_needed_if=(
+        RC3_MODEL,
+        Evidence(
+            _FIXED,
+            has(_ALLOCATE, "total_computed_tokens - request.num_in_flight_tokens"),
+            has(f"{SCHEDULER}._update_after_schedule", "request.num_in_flight_tokens += ..."),
+        ),
+        _backport(
+            "patch_async_swa_kv_lifetime",
+            "total_computed_tokens - ...",
+            "SingleTypeKVCacheManager.remove_skipped_blocks = ...",
+        ),
+        _backport(
+            "patch_swa_inflight_free",
+            "total_computed_tokens - _inflight.get(request_id, 0)",
+            "_kvcc.KVCacheCoordinator.remove_skipped_blocks = ...",
+        ),
+    ),
+)
+patch.relies_on(
+    "vllm.v1.core.sched.async_scheduler:AsyncScheduler", "request.num_output_placeholders += ..."
 )
 
 
@@ -53,20 +88,22 @@ def note_compressed_groups(
 
 
 # These two run for each request in each step, and a plain function costs less than wrapt.
-@patch.replaces("vllm.v1.core.kv_cache_manager:KVCacheManager.allocate_slots")
-def note_the_unverified_tokens(allocate: Callable[..., object]) -> Callable[..., object]:
-    @wraps(allocate)
+@patch.replaces(_ALLOCATE, pinned=False)
+def note_the_unverified_tokens(stock: Callable[..., object]) -> Callable[..., object]:
+    @wraps(stock)
     def allocate_slots(self: _MarkedManager, request: Request, *args: Any, **kwargs: Any) -> object:
         self.coordinator.dsv4_unverified = request.num_output_placeholders
         try:
-            return allocate(self, request, *args, **kwargs)
+            return stock(self, request, *args, **kwargs)
         finally:
             self.coordinator.dsv4_unverified = 0
 
     return allocate_slots
 
 
-@patch.replaces("vllm.v1.core.kv_cache_coordinator:KVCacheCoordinator.remove_skipped_blocks")
+@patch.replaces(
+    "vllm.v1.core.kv_cache_coordinator:KVCacheCoordinator.remove_skipped_blocks", pinned=False
+)
 def free_only_what_is_certain(remove: Callable[..., None]) -> Callable[..., None]:
     @wraps(remove)
     def remove_skipped_blocks(
@@ -78,3 +115,23 @@ def free_only_what_is_certain(remove: Callable[..., None]) -> Callable[..., None
         remove(self, request_id, computed, *args, **kwargs)
 
     return remove_skipped_blocks
+
+
+@patch.checks_effect(Moment.ENGINE_STARTED)
+def leave_tokens_unverified(core: EngineCore) -> str | None:
+    """Allocates for a request whose last tokens may be rejected, and looks at the one before."""
+    # Only V4's own layout has two such groups.
+    if len(groups_of_entries(core.scheduler.kv_cache_manager)) < 2:
+        return None
+    verified, unverified = 256, 512
+    computed = verified + unverified
+    manager = scratch_manager(core, computed + 1)
+    request = scratch_request(core, "unverified", [1] * (computed + 1))
+    allocate(manager, request, computed)
+    request.num_computed_tokens, request.num_output_placeholders = computed, unverified
+    tables, entries = allocate(manager, request, 1), groups_of_entries(manager)
+    for group, each in enumerate(manager.coordinator.single_type_managers):
+        # Block 0 is the null block.
+        if group not in entries and not tables[group][(verified - 1) // each.block_size]:
+            return "a window is freed although the tokens after it may be rejected"
+    return None

@@ -12,7 +12,12 @@ from typing import Any
 
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.start_up import logger
-from dsv4_patch.patches._adapters.connectors import MOONCAKE_PULL, KVConnector, MooncakeReceiver
+from dsv4_patch.patches._adapters.connectors import (
+    MOONCAKE_PULL,
+    MOONCAKE_RECEIVER,
+    KVConnector,
+    MooncakeReceiver,
+)
 from dsv4_patch.patches._adapters.scheduler import (
     EngineCore,
     Request,
@@ -21,11 +26,14 @@ from dsv4_patch.patches._adapters.scheduler import (
     UpdateFromOutput,
     is_waiting_for_kv,
 )
-from dsv4_patch.patches._seams import MODEL, SCHEDULER, after_the_engine_starts
+from dsv4_patch.patches._evidence import NO_V4_MODEL
+from dsv4_patch.patches._seams import HYBRID_CONNECTOR, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
 from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures
+from dsv4_patch.patches.kv_cache._scheduler_code import relies_on_each_scheduler
 
 _CONNECTOR = "vllm.distributed.kv_transfer.kv_connector.v1.base:KVConnectorBase_V1"
+_REPORT = "get_block_ids_with_load_errors"
 
 patch = Patch(
     "failed-loads",
@@ -34,9 +42,28 @@ patch = Patch(
     upstream="vllm-ascend issue 17044",
     delete_when="the connectors report failures, and vllm handles them with several KV groups",
     affects=transfers_v4_kv,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
 patch.uses(f"{SCHEDULER}._handle_invalid_blocks", "invalid_block_ids")
+# A failure's way from the transfer engine to the scheduler.
+patch.relies_on(MOONCAKE_PULL, "if ret < 0:\n    ...\n    raise ...")
+patch.relies_on(
+    MOONCAKE_RECEIVER,
+    "self._transfer_kv_cache_all_groups(...)",
+    "self._transfer_kv_cache_groups(...)",
+)
+patch.relies_on(
+    "vllm.v1.worker.kv_connector_model_runner_mixin | vllm.v1.worker.gpu.kv_connector",
+    "kv_connector.get_block_ids_with_load_errors()",
+    "self.kv_connector.get_block_ids_with_load_errors()",
+)
+relies_on_each_scheduler(
+    patch,
+    "update_from_output",
+    "self._handle_invalid_blocks(kv_connector_output.invalid_block_ids, ...)",
+)
+patch.relies_on(f"{SCHEDULER}.update_from_output", "not self.recompute_kv_load_failures")
+patch.relies_on(SCHEDULER, "request.request_id in self.failed_recving_kv_req_ids")
 _UPDATE = patch.edits_instances("Scheduler", "update_from_output")
 _HANDLE_INVALID_BLOCKS = patch.edits_instances("Scheduler", "_handle_invalid_blocks")
 
@@ -54,7 +81,9 @@ def note_a_failure(
         raise
 
 
-@patch.wraps(f"{_CONNECTOR}.get_block_ids_with_load_errors", pinned=False)
+# No release's connector has a method of its own. One that got it would skip the base class's.
+@patch.wraps(f"{HYBRID_CONNECTOR}:MooncakeConnector.{_REPORT}", pinned=False, optional=True)
+@patch.wraps(f"{_CONNECTOR}.{_REPORT}", pinned=False)
 def report_failures(report: Callable[..., set[int]], connector: KVConnector) -> set[str | int]:
     return report(connector) | take_failures()
 

@@ -12,17 +12,21 @@ from itertools import chain, compress
 from typing import Any
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
 from dsv4_patch.patches._adapters.connectors import (
     KVConnector,
     PoolMetadata,
     PoolRequest,
     PoolWorker,
 )
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
 from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
 from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures
 
 _POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"
 _RECORD = f"{_POOL}.kv_transfer:record_failed_blocks"
+_LOAD = f"{_POOL}.pool_worker:KVPoolWorker.start_load_kv"
+_RECEIVER = f"{_POOL}.kv_transfer:KVCacheStoreRecvingThread"
 
 patch = Patch(
     "failed-pool-loads",
@@ -31,16 +35,33 @@ patch = Patch(
     upstream="vllm-ascend pull request 9701 leaves hybrid caches out",
     delete_when="the pool reports every failed load of a hybrid cache",
     affects=transfers_v4_kv,
-    needed_with=_RECORD,
+    unsupported_if=(
+        NO_V4_MODEL,
+        Evidence(
+            "its KV pool does not take a cache with several groups",
+            *RC3_MODEL.conditions,
+            NeverMentions("vllm_ascend.distributed.kvpool", "SupportsHMA"),
+        ),
+        Evidence(
+            "its KV pool's back ends only log a failed load, so the fault stays",
+            lacks(_RECORD),
+            has(_LOAD, "self.m_store.get(...)"),
+            NeverMentions(_POOL, "load_errors"),
+        ),
+    ),
     builds_on=("failed-loads",),
 )
+# Both ways to load must record their failures where this patch listens.
+patch.relies_on(_LOAD, "record_failed_blocks(...)", "self._record_failed_request(...)")
+patch.relies_on(_RECEIVER, "record_failed_blocks(...)")
+
 # The requests that this thread is loading.
 _loading: ContextVar[Sequence[PoolRequest]] = ContextVar("loading", default=())
 # The ids of requests whose load failed. The scheduler acts within a few steps, so few are kept.
 _failed: deque[str] = deque(maxlen=1024)
 
 
-@patch.wraps(f"{_POOL}.pool_worker:KVPoolWorker.start_load_kv", pinned=False)
+@patch.wraps(_LOAD, pinned=False)
 def load_within_a_step(
     load: Callable[..., None], worker: PoolWorker, metadata: PoolMetadata
 ) -> None:
@@ -57,7 +78,7 @@ def load_within_a_step(
             request.block_hashes = [each[::-1] for each in request.block_hashes]
 
 
-@patch.wraps(f"{_POOL}.kv_transfer:KVCacheStoreRecvingThread._handle_request", pinned=False)
+@patch.wraps(f"{_RECEIVER}._handle_request", pinned=False)
 def load_between_steps(load: Callable[..., object], thread: object, request: PoolRequest) -> object:
     with _marked_as_loading([request]):
         return load(thread, request)

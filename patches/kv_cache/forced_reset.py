@@ -13,7 +13,8 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._adapters.scheduler import EngineCore, StepOutputs, forget_steps_in_flight
-from dsv4_patch.patches._seams import ENGINE_CORE, MODEL, after_the_engine_starts
+from dsv4_patch.patches._evidence import NO_V4_MODEL
+from dsv4_patch.patches._seams import ENGINE_CORE, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
 
 patch = Patch(
@@ -23,10 +24,19 @@ patch = Patch(
     upstream="in part: vllm pull request 48245, in vllm-ascend 0.26.0rc1",
     delete_when="vllm waits for its steps in flight before a reset",
     affects=runs_v4,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
-patch.uses(f"{ENGINE_CORE}.reset_prefix_cache", "reset_running_requests")
-patch.uses(f"{ENGINE_CORE}.step_with_batch_queue")
+patch.relies_on(
+    f"{ENGINE_CORE}.reset_prefix_cache",
+    "self.scheduler.reset_prefix_cache(reset_running_requests, ...)",
+)
+patch.relies_on("vllm.v1.engine.core:EngineCoreProc", "self.step_fn()")
+# The engine starts a step only if `has_requests`. vllm 0.35.0 asks through `should_schedule`.
+patch.relies_on(
+    f"{ENGINE_CORE}.step_with_batch_queue | {SCHEDULER}.should_schedule",
+    "if self.scheduler.has_requests(): ...\nelse: ...",
+    "self.has_requests()",
+)
 _RESET = patch.edits_instances("Scheduler", "reset_prefix_cache")
 _STEP = patch.edits_instances("EngineCore", "step_fn")
 

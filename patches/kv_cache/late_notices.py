@@ -10,9 +10,11 @@ from collections.abc import Callable
 from dsv4_patch.overlay import Patch
 from dsv4_patch.patches._adapters.connectors import KVConnectorOutput
 from dsv4_patch.patches._adapters.scheduler import EngineCore
-from dsv4_patch.patches._seams import MODEL, SCHEDULER, after_the_engine_starts
+from dsv4_patch.patches._evidence import NO_V4_MODEL
+from dsv4_patch.patches._seams import SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import transfers_v4_kv
 from dsv4_patch.patches.kv_cache._notices import drop_stale_sends
+from dsv4_patch.patches.kv_cache._scheduler_code import relies_on_each_scheduler
 
 patch = Patch(
     "late-notices",
@@ -21,9 +23,13 @@ patch = Patch(
     upstream="vllm-ascend issue 13628",
     delete_when="vllm ignores such notices",
     affects=transfers_v4_kv,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
 )
 patch.uses(f"{SCHEDULER}._update_from_kv_xfer_finished", "kv_connector_output")
+relies_on_each_scheduler(patch, "update_from_output", "self._update_from_kv_xfer_finished(...)")
+patch.relies_on(
+    f"{SCHEDULER}._update_from_kv_xfer_finished", "kv_connector_output.finished_sending"
+)
 _READ_NOTICES = patch.edits_instances("Scheduler", "_update_from_kv_xfer_finished")
 
 

@@ -6,10 +6,16 @@ with a cache in which such a request does not fit, and that request blocks the q
 
 from collections.abc import Callable
 
-from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay import Moment, Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._adapters.config import VllmConfig
-from dsv4_patch.patches._adapters.kv_cache import HYBRID_COORDINATOR, KVCacheGroup
+from dsv4_patch.patches._adapters.kv_cache import KVCacheGroup
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
 from dsv4_patch.patches._servers import compresses_its_cache
+
+_SIZING = "vllm.v1.core.kv_cache_utils"
+_PLANNING = "vllm.v1.core.kv_cache_planning"
+_ESTIMATE = "_max_memory_usage_bytes_from_groups"
 
 patch = Patch(
     "longest-request",
@@ -18,10 +24,20 @@ patch = Patch(
     upstream="fixed in 0.35.0rc1",
     delete_when="no release before 0.35.0rc1 is supported",
     affects=compresses_its_cache,
-    needed_with=f"{HYBRID_COORDINATOR}.find_longest_cache_hit",
+    unsupported_if=(NO_V4_MODEL,),
+    not_needed_if=(
+        RC3_MODEL,
+        Evidence(
+            "vllm's check counts whole blocks of the pool, and the null block",
+            has(f"{_PLANNING}:{_ESTIMATE}", "return bytes_per_block * total_blocks"),
+            has(_PLANNING, "avail_mem - _pool_bytes_per_block_from_builder(...)"),
+        ),
+    ),
 )
-_SIZING = "vllm.v1.core.kv_cache_utils"
-patch.assumes("vllm.v1.kv_cache_interface:UniformTypeKVCacheSpecs.max_memory_usage_pages")
+patch.relies_on(
+    "vllm.v1.kv_cache_interface:UniformTypeKVCacheSpecs.max_memory_usage_pages",
+    "cdiv(spec.max_memory_usage_bytes(vllm_config), spec.page_size_bytes)",
+)
 patch.uses(f"{_SIZING}:get_kv_cache_config_from_groups", "kv_cache_groups", "available_memory")
 
 # So much memory that rounding to whole blocks loses nothing.
@@ -29,9 +45,10 @@ _AMPLE_BYTES = 1 << 60
 
 
 @patch.wraps(
-    f"{_SIZING}:_max_memory_usage_bytes_from_groups",
+    f"{_SIZING}:{_ESTIMATE}",
     after="vllm_ascend.patch.platform.patch_kv_cache_utils",
     pinned=False,
+    runs_before=Moment.ENGINE_STARTED,
 )
 def count_what_is_allocated(
     estimate: Callable[..., int], config: VllmConfig, groups: list[KVCacheGroup]

@@ -4,15 +4,21 @@ Upstream's hits end only where the blocks of every KV cache group end, and a C12
 to 16,384 tokens.
 """
 
-from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.overlay.releases import RC3_MARKER
-from dsv4_patch.patches._seams import MODEL
-from dsv4_patch.patches.kv_cache._paged_prefixes import hook_paged_prefix_cache
-from dsv4_patch.patches.kv_cache._prefix_declaration import (
-    GROUP,
-    declare_prefix_cache,
-    wants_prefix_hits,
-)
+from dsv4_patch.overlay import Guards, Moment, Patch
+from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.seams import Seam
+from dsv4_patch.overlay.trials import bypass
+from dsv4_patch.patches._adapters.kv_cache import COMPRESS_MANAGER
+from dsv4_patch.patches._adapters.runner import Worker
+from dsv4_patch.patches._adapters.scheduler import EngineCore
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
+from dsv4_patch.patches._seams import ENGINE_CORE
+from dsv4_patch.patches.kv_cache._device_copies import copy_block, makes_vllms_copies
+from dsv4_patch.patches.kv_cache._paged_prefixes import PagedPrefixCache
+from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, wants_prefix_hits
+from dsv4_patch.patches.kv_cache._prefix_hooks import EXECUTE_MODEL, hook_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_probe import probe_prefix_cache
 
 patch = Patch(
     "partial-blocks",
@@ -23,21 +29,32 @@ patch = Patch(
     affects=wants_prefix_hits,
     guards=Guards.SPEED,
     opt_in_group=GROUP,
-    needed_with=MODEL,
-    not_needed_with=RC3_MARKER,
+    unsupported_if=(NO_V4_MODEL,),
+    not_needed_if=(RC3_MODEL,),
 )
-_MANAGERS = "vllm.v1.core.single_type_kv_cache_manager"
-_BALANCE = "vllm_ascend.patch.platform.patch_balance_schedule"
-patch.assumes(
-    "vllm.v1.core.sched.scheduler:Scheduler.schedule",
-    f"{_MANAGERS}:SingleTypeKVCacheManager",
-    f"{_MANAGERS}:SlidingWindowManager",
+# The probe has its own scheduler. These statements lead from the engine's to the model runner.
+patch.relies_on(ENGINE_CORE, "self.scheduler.schedule(...)")
+patch.relies_on(
+    "vllm_ascend.worker.worker:NPUWorker", "self.model_runner.execute_model(scheduler_output, ...)"
 )
-patch.assumes(
-    "vllm_ascend.core.single_type_kv_cache_manager:CompressAttentionManager",
-    "vllm_ascend.worker.utils:copy_kv_cache_blocks_inplace",
-    optional=True,
+# The launch rules refuse balance scheduling.
+patch.uses(
+    "vllm_ascend.patch.platform.patch_balance_schedule:_balance_scheduling_enabled", "vllm_config"
 )
-patch.uses(f"{_BALANCE}:_balance_scheduling_enabled", "vllm_config")
-declare_prefix_cache(patch)
-hook_paged_prefix_cache(patch, wants_prefix_hits)
+enforce_launch_rules(patch)
+_EDITS = hook_prefix_cache(patch, wants_prefix_hits, PagedPrefixCache, copy_block)
+
+
+@patch.probes(Moment.ENGINE_STARTED, is_whole_fault=False)
+def hit_inside_blocks(core: EngineCore) -> str | None:
+    return probe_prefix_cache(core, _EDITS)
+
+
+@patch.checks_effect(Moment.MODEL_LOADED)
+def check_who_copies(worker: Worker) -> str | None:
+    """With vllm-ascend's own manager, this patch copies partly filled blocks. Later, vllm does."""
+    if current_overlay().upstream.find(Seam.parse(COMPRESS_MANAGER)):
+        return bypass(worker.model_runner, EXECUTE_MODEL)
+    if not makes_vllms_copies(worker.model_runner):
+        return "the model runner does not make the block copies that vllm's scheduler asks for"
+    return None

@@ -7,12 +7,20 @@ the token then leaves nothing to compute, and the engine dies at `assert num_new
 from collections.abc import Callable
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._adapters.connectors import truncating_schedulers
 from dsv4_patch.patches._adapters.scheduler import EngineCore, Request
-from dsv4_patch.patches._seams import HYBRID_CONNECTOR, after_the_engine_starts
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
+from dsv4_patch.patches._seams import (
+    ENGINE_CORE,
+    HYBRID_CONNECTOR,
+    SCHEDULER,
+    after_the_engine_starts,
+)
 from dsv4_patch.patches._servers import transfers_v4_kv
 
 _MOONCAKE = f"{HYBRID_CONNECTOR}:MooncakeConnectorScheduler"
+_CONNECTOR = f"{HYBRID_CONNECTOR}:MooncakeConnector"
 
 patch = Patch(
     "repeated-prefill",
@@ -21,10 +29,23 @@ patch = Patch(
     upstream="0.30.0rc1 drops the token as the request arrives",
     delete_when="no release before 0.30.0rc1 is supported",
     affects=transfers_v4_kv,
-    needed_with=f"{_MOONCAKE}._truncate_request_for_prefill",
-    not_needed_with=f"{_MOONCAKE}.on_new_request",
+    unsupported_if=(NO_V4_MODEL,),
+    not_needed_if=(
+        RC3_MODEL,
+        Evidence(
+            "the connector drops the token as the request arrives",
+            has(f"{_MOONCAKE}.on_new_request", "self._truncate_request_for_prefill(request)"),
+            has(_CONNECTOR, "self.connector_scheduler.on_new_request(request)"),
+            has(f"{SCHEDULER}.add_request", "self.connector.on_new_request(request)"),
+        ),
+    ),
 )
-patch.uses(f"{_MOONCAKE}._truncate_request_for_prefill", "request")
+patch.relies_on(f"{ENGINE_CORE}.add_request", "self.scheduler.add_request(request)")
+patch.relies_on(_CONNECTOR, "self.connector_scheduler: ... = MooncakeConnectorScheduler(...)")
+patch.relies_on(_MOONCAKE, "self.need_truncate = ...")
+# The connector's own call must then do nothing.
+patch.relies_on(f"{_MOONCAKE}._truncate_request_for_prefill", "not params.get('_p_side_truncated')")
+patch.relies_on(f"{_MOONCAKE}._truncate_request_for_prefill", "params['_p_side_truncated'] = True")
 _ADD_REQUEST = patch.edits_instances("Scheduler", "add_request")
 
 

@@ -8,6 +8,7 @@ request then decodes without its token, and each later token is fed one step lat
 from functools import partial
 
 from dsv4_patch.overlay import Patch
+from dsv4_patch.overlay.evidence import Evidence, NeverMentions, lacks
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.scheduler import (
     EngineCore,
@@ -17,7 +18,7 @@ from dsv4_patch.patches._adapters.scheduler import (
     StepOutputs,
     UpdateFromOutput,
 )
-from dsv4_patch.patches._seams import after_the_engine_starts
+from dsv4_patch.patches._seams import ENGINE_CORE, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4
 from dsv4_patch.patches.model.longcat import runs_longcat
 
@@ -36,12 +37,20 @@ patch = Patch(
     upstream="none; 0.35.0rc1 has only the V2 runner, which has no such fence",
     delete_when="no release before 0.35.0rc1 is supported",
     affects=_is_our_pipeline,
-    needed_with=f"{_PIPELINE}:_PP_IN_FLIGHT_STEP",
+    not_needed_if=(
+        Evidence(
+            "vllm-ascend sets no fence",
+            lacks(f"{_PIPELINE}:_PP_IN_FLIGHT_STEP"),
+            NeverMentions("vllm_ascend", "next_decode_eligible_step ="),
+        ),
+    ),
 )
-patch.assumes(
-    f"{_PIPELINE}:_patch_scheduler_update_after_schedule",
-    f"{_PIPELINE}:_patch_scheduler_update_from_output",
+patch.relies_on(_PIPELINE, "request.next_decode_eligible_step = _PP_IN_FLIGHT_STEP")
+# The fence must be lifted within the call that this patch wraps.
+patch.relies_on(
+    f"{_PIPELINE}:_patch_scheduler_update_from_output", "request.next_decode_eligible_step = 0"
 )
+patch.relies_on(f"{ENGINE_CORE}.step_with_batch_queue", "self.scheduler.update_from_output(...)")
 # The edit is to the instance, since vllm-ascend swaps the scheduler's class more than once.
 _UPDATE = patch.edits_instances("Scheduler", "update_from_output")
 

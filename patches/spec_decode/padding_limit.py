@@ -8,8 +8,7 @@ If it ends past the limit, the request waits and blocks the queue, on some sched
 from collections import defaultdict
 from collections.abc import Callable
 
-from dsv4_patch.overlay import Patch
-from dsv4_patch.overlay.releases import RC3_MARKER
+from dsv4_patch.overlay import Moment, Patch
 from dsv4_patch.patches._adapters.scheduler import (
     CHECK_WAITING_REQUEST,
     SELECT_WAITING_QUEUE,
@@ -20,8 +19,10 @@ from dsv4_patch.patches._adapters.scheduler import (
     checks_each_waiting_request,
     has_dynamic_speculation,
 )
-from dsv4_patch.patches._seams import MODEL, SCHEDULER, after_the_engine_starts
+from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
+from dsv4_patch.patches._seams import SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import drafts_for_v4
+from dsv4_patch.patches.kv_cache._scheduler_code import source_has, upstream_classes
 
 patch = Patch(
     "padding-limit",
@@ -30,11 +31,12 @@ patch = Patch(
     upstream="vllm pull request 53962, in 0.29.0; 0.35.0rc1's DyntraLB scheduler still lacks it",
     delete_when="every scheduler of every supported release has that fix",
     affects=drafts_for_v4,
-    needed_with=MODEL,
+    unsupported_if=(NO_V4_MODEL,),
     # On that release, context-limit-hang does this.
-    not_needed_with=RC3_MARKER,
+    not_needed_if=(RC3_MODEL,),
 )
-patch.uses(f"{SCHEDULER}.{CHECK_WAITING_REQUEST} | {SCHEDULER}.{SELECT_WAITING_QUEUE}")
+_ADMISSIONS = (f"self.{CHECK_WAITING_REQUEST}(request)", f"self.{SELECT_WAITING_QUEUE}()")
+patch.relies_on(f"{SCHEDULER}.schedule", *_ADMISSIONS)
 # The edits are to the instance, since vllm-ascend has several copies of the scheduler's loop.
 _CHECK_REQUEST = patch.edits_instances("Scheduler", CHECK_WAITING_REQUEST)
 _SELECT_QUEUE = patch.edits_instances("Scheduler", SELECT_WAITING_QUEUE)
@@ -61,6 +63,19 @@ def watch_admissions(core: EngineCore) -> None:
         _CHECK_REQUEST.wrap(scheduler, before_checking)
     else:
         _SELECT_QUEUE.wrap(scheduler, after_selecting)
+
+
+@patch.checks_effect(Moment.ENGINE_STARTED)
+def check_each_loop(core: EngineCore) -> str | None:
+    """Each copy of the loop that pads must call this patch, and heed its switch."""
+    for loop in (f"{name}.schedule" for name in upstream_classes(core)):
+        if not source_has(loop, "1 + self.num_spec_tokens"):
+            continue
+        if not source_has(loop, *_ADMISSIONS):
+            return f"{loop} pads requests, and admits them in another way"
+        if not source_has(loop, "self.dynamic_sd_lookup is None"):
+            return f"{loop} pads requests even under dynamic speculation"
+    return None
 
 
 def _padding_switch(scheduler: Scheduler) -> Callable[[Request], None]:

@@ -16,7 +16,7 @@ patch = rc3_patch(
 )
 
 
-@patch.wraps(f"{SCHEDULER}.schedule", pinned=False)
+@patch.wraps(f"{SCHEDULER}.schedule")
 def send_empty_tables(
     schedule: Callable[..., SchedulerOutput], scheduler: Scheduler
 ) -> SchedulerOutput:

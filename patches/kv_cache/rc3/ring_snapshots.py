@@ -7,15 +7,13 @@ state outside the block pools.
 from collections.abc import Callable
 
 from dsv4_patch.overlay import Guards, Patch
-from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_patch.patches._adapters.config import VllmConfig
+from dsv4_patch.patches._adapters.kv_cache import KV_CACHE_MANAGER
+from dsv4_patch.patches._evidence import NO_V4_MODEL, PAGED_MODEL
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.patches.kv_cache._prefix_declaration import (
-    GROUP,
-    declare_prefix_cache,
-    wants_prefix_hits,
-)
+from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, wants_prefix_hits
 from dsv4_patch.patches.kv_cache.rc3._ring_prefixes import hook_ring_prefix_cache
 from dsv4_patch.patches.rc3._declaration import COORDINATOR, SCHEDULER
 
@@ -28,18 +26,22 @@ patch = Patch(
     affects=runs_v4,
     guards=Guards.SPEED,
     opt_in_group=GROUP,
-    needed_with=RC3_MARKER,
+    unsupported_if=(NO_V4_MODEL,),
+    not_needed_if=(PAGED_MODEL,),
     builds_on=("both-pools", "chunk-overlap", "lossless-drafts"),
 )
 patch.assumes(
     SCHEDULER,
     COORDINATOR,
+    KV_CACHE_MANAGER,
+    "vllm.v1.core.block_pool:BlockPool",
     "vllm_ascend.core.multi_block_pool:MultiBlockPool",
+    f"{RUNNER}._update_states",
     f"{RUNNER}.initialize_kv_state",
     f"{RUNNER}._compute_swa_meta",
     f"{RUNNER}._reshape_kv_cache_tensors",
 )
-declare_prefix_cache(patch)
+enforce_launch_rules(patch)
 hook_ring_prefix_cache(patch, wants_prefix_hits)
 
 

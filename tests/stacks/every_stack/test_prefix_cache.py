@@ -8,7 +8,7 @@ from devkit.server import mtp
 from devkit.soak_plan import ASYNC, CONNECTOR, SIZES, soak_plan, synchronous, usual_drafts
 from devkit.stacks import RC3
 
-pytestmark = pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
+pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
 NGRAM = '{"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 3}'
 

@@ -12,7 +12,7 @@ from devkit.twin import TOLERANCE, random_prompts
 from support.launching import PATCHED, execute
 from support.twin import CLEARLY_WRONG, PAGED
 
-pytestmark = pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
+pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
 CACHING = PATCHED | PREFIX_CACHE
 FLAGS = (*PAGED, "--block-size", "128", "--max-model-len", "1024")

@@ -1,9 +1,14 @@
 """What a step must not do, on each release's own worker."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from devkit.models import FLASH_CACHES
+from devkit.server import FORK
 from devkit.twin import TOLERANCE, random_prompts
-from support.launching import PATCHED, without
+from support.launching import PATCHED, execute, without
 from support.twin import PAGED
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
@@ -27,6 +32,17 @@ def test_an_idle_data_parallel_engines_dummy_step_writes_no_row(stack, server):
     server.probe("undo", "dummy-steps")
     is_faulty = stack.is_rc3 or (stack.since(23) and not stack.since(26))
     assert (changed_after_a_request() > 0) == is_faulty
+
+
+@pytest.mark.releases("==0.30.0rc2")
+@pytest.mark.parametrize(("is_v2", "expected"), [(False, [-1]), (True, [7])], ids=["V1", "V2"])
+def test_only_the_v1_runner_is_cleared_before_a_dummy_step(stack, tmp_path, is_v2, expected):
+    layers = {"num_hidden_layers": LAYERS, "compress_ratios": [0, 0, 4, 128, 4, 0]}
+    (tmp_path / "config.json").write_text(json.dumps(FLASH_CACHES | layers))
+    command = (stack.image.python, Path(__file__).parent / "in_stack/dummy_step.py", tmp_path)
+    execute(stack.image, *command, **PATCHED | FORK, VLLM_USE_V2_MODEL_RUNNER=str(int(is_v2)))
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert found == {"is_v2": is_v2, "state": "applied", "with": expected, "without": [7]}
 
 
 @pytest.mark.releases("==0.26.0rc1")
