@@ -27,7 +27,6 @@ def test_each_patch_notices_when_its_edit_to_a_decode_node_is_overwritten(stack,
     assert (["padding-limit"] in report.edits.values()) != stack.is_rc3
 
 
-@pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
 def test_the_prefix_cache_declares_its_edits_and_the_soak_would_notice_if_not(stack):
     name = "ring-snapshots" if stack.is_rc3 else "partial-blocks"
     report = stack.caching_soak.run(SHORT, "alike", **ONE_REQUEST)

@@ -78,6 +78,7 @@ def test_the_flag_turns_it_off(caching):
 
 
 @pytest.mark.releases("==0.13.0rc3")
+@pytest.mark.verifies("ring-snapshots")
 def test_the_longest_request_ends_where_its_hit_would_not_fit(caching):
     """The request cannot hold both the blocks that it copies from and its own."""
     flags = ("--max-model-len", "15360", "--max-num-seqs", "1", "--num-gpu-blocks-override")

@@ -26,6 +26,7 @@ def test_random_traffic(stack, soak, server):
 
 @pytest.mark.releases("==0.20.2rc1")
 @pytest.mark.parametrize("drafts", [(), mtp(1)], ids=["no drafts", "mtp"])
+@pytest.mark.verifies("compressed-hashes")
 def test_conversations_keep_their_hits_and_get_only_their_own_rows(soak, drafts):
     report = soak.run((*SIZES, *drafts), "two_conversations", kv_gib=60)
     assert (report.faults, report.hit_tokens) == ({}, 2 * 32768)

@@ -112,6 +112,7 @@ def test_a_prefix_hit_may_leave_one_token_near_the_limit(stack):
 
 @pytest.mark.releases("==0.13.0rc3")
 @pytest.mark.parametrize("flags", [(), (*ASYNC, *mtp(1))], ids=["sync", "async mtp"])
+@pytest.mark.verifies("first-token")
 def test_a_decode_node_gives_short_replies_whole(soak, flags):
     launch = ((*node(DECODE_NODE), *flags), "short_decodes")
     assert soak.run(*launch).faults == {}

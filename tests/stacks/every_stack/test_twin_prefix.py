@@ -102,8 +102,12 @@ def test_an_idle_data_parallel_engine_keeps_its_cache(stack, twin, oracle):
 
 
 @pytest.mark.slow
+@pytest.mark.releases(">=0.13.0rc3,!=0.20.2rc1")
 def test_hits_on_and_past_the_edge_of_a_c128_block(stack, twin, oracle):
-    """Past 2,051 tokens the indexer selects, so its copied keys count too."""
+    """Past 2,051 tokens the indexer selects, so its copied keys count too.
+
+    0.20.2rc1 has no block size 32.
+    """
     edge, size = (16384, "128") if stack.is_rc3 else (4096, "32")
     yarn = {"type": "yarn", "factor": 16, "beta_fast": 32, "beta_slow": 1}
     yarn["original_max_position_embeddings"] = 2048

@@ -59,6 +59,7 @@ def test_a_pipeline_waits_for_a_chunked_prompts_first_token(twin):
     assert replies(PATCHED) == expected != replies(without("pipeline-fence"))
 
 
+@pytest.mark.verifies("residual-clones")
 def test_the_residual_is_not_copied_and_nothing_changes(server, oracle):
     def run_and_clones():
         run = server.generate(random_prompts(20), 3)
