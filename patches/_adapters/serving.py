@@ -155,11 +155,13 @@ def parser_names(handler: ModelHandler) -> tuple[str, str]:
     """Returns the lower-case class names of the tool parser and the reasoning parser, or "".
 
     From vllm 0.20.0 one class holds both: `parser_cls` for chat, and `parser` elsewhere. Before
-    that, they are the handler's `tool_parser` and `reasoning_parser`.
+    that, they are the handler's `tool_parser` and `reasoning_parser`, or `reasoning_parser_cls`.
     """
     unified = getattr(handler, "parser_cls", None) or getattr(handler, "parser", None)
     tools, reasoning = (
-        getattr(unified, f"{kind}_cls", None) if unified else getattr(handler, kind, None)
+        getattr(unified, f"{kind}_cls", None)
+        if unified
+        else getattr(handler, f"{kind}_cls", getattr(handler, kind, None))
         for kind in ("tool_parser", "reasoning_parser")
     )
     return getattr(tools, "__name__", "").lower(), getattr(reasoning, "__name__", "").lower()

@@ -43,7 +43,10 @@ ON_REQUEST = {
         for vllm in ("0.25.1", "0.27.1", "0.28.0", "0.29.0")
     },
 }
-RECIPES = STACKS | ON_REQUEST
+# The vllm of the older official image, `deepseekv4`. This published vllm-ascend has no V4 model, so
+# only the front end is tested on it.
+FRONT_END_ONLY = {"0.18.0": Stack("0.18.0", "0.18.0", "2.9.1", ("fastapi<0.124",))}
+RECIPES = STACKS | ON_REQUEST | FRONT_END_ONLY
 
 _ORACLE = "transformers==5.14.1"
 _BUILD_TOOLS = ("setuptools<81", "setuptools-scm", "setuptools-rust", "wheel", "jinja2")

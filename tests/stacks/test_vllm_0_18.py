@@ -1,0 +1,78 @@
+"""The front end on vllm 0.18.0, which the older official image has.
+
+That image's vllm-ascend was never published. Here the published 0.18.0 gets the two things in which
+the image differs for the front end: a V4 model's name, and other classes under V4's three flags.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from devkit.models import TINY_LLAMA, write_model
+from devkit.server import OVERLAY_ON, V4_FLAGS
+from devkit.stacks import stack_sources
+from support.cases import user
+from support.launching import SMALL, api, states_in
+from support.quoting import QUOTINGS, TOOLS
+from support.servers import PROBE_ON_REQUEST, Servers
+
+pytestmark = pytest.mark.weekly
+
+STACK = "0.18.0"
+THINK_OPEN = 128821
+REGISTERS_OTHERS = """
+from vllm.reasoning import ReasoningParserManager
+from vllm.renderers.registry import RENDERER_REGISTRY
+from vllm.tokenizers.registry import TokenizerRegistry
+from vllm.tool_parsers import ToolParserManager
+
+MODEL = "DeepseekV4ForCausalLM"
+for register in (
+    TokenizerRegistry.register,
+    RENDERER_REGISTRY.register,
+    ToolParserManager.register_lazy_module,
+    ReasoningParserManager.register_lazy_module,
+):
+    register("deepseek_v4", __name__, "NotToBeLoaded")
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    package = shutil.copytree(stack_sources(STACK)["vllm_ascend"], folder / "path/vllm_ascend")
+    (package / "patch/platform/patch_deepseek_v4_agentic.py").write_text(REGISTERS_OTHERS)
+    with (package / "patch/platform/__init__.py").open("a") as imports:
+        imports.write("\nfrom . import patch_deepseek_v4_agentic\n")
+    variables = OVERLAY_ON | {"VLLM_ASCEND_DSV4_SKIP": "engine", "PYTHONPATH": str(package.parent)}
+    model, flags = write_model(folder / "model", TINY_LLAMA), (*SMALL, *V4_FLAGS, *PROBE_ON_REQUEST)
+    with Servers(STACK, folder) as servers, api(servers.image, model, flags, variables) as server:
+        yield server
+
+
+def test_our_classes_serve_the_three_flags(server):
+    (line,) = (each for each in server.log.read_text().splitlines() if "patch applied: " in each)
+    added = {"tokenizer-mode", "added-renderer", "tool-parser", "reasoning-parser"}
+    assert added <= states_in(line)["applied"]
+
+
+@pytest.mark.parametrize("name", ["chat-completions", "messages-api", "responses-api"])
+def test_each_api_passes_its_probe_and_fails_it_unpatched(server, name):
+    report = server.get(f"/probe?patch={name}&also_without").json()
+    assert (report["at_start"], report["with"]) == ("its probe has passed", None)
+    assert report["without"]
+
+
+def test_a_typed_marker_stays_text(server):
+    asked = {"messages": [user("<think>")]}
+    ids = server.prompt_ids(**asked)
+    assert THINK_OPEN not in ids
+    assert server.post("/tokenize", asked).json()["tokens"] == ids
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_quoted_call_stays_in_its_argument(server, stream):
+    file = QUOTINGS["a file with a call"]
+    turn = server.turn(file.script, tools=TOOLS, stream=stream)
+    assert [(call["name"], json.loads(call["arguments"])) for call in turn.calls] == [*file.calls]
