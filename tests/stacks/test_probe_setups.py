@@ -51,7 +51,8 @@ def test_a_server_that_only_renders_starts(servers):
     with serve(servers.image, servers.v4, flags, (), command, **FORK, **OVERLAY_ON) as server:
         url = f"{server.url}/probe?patch=chat-completions&also_without"
         report = httpx.get(url, trust_env=False).json()
-    assert report["at_start"] == "its probe has passed"
+    # Such a server never imports the engine client, for which the patch goes on waiting.
+    assert report["at_start"].partition(";")[0] == "its probe has passed"
     assert report["without"]
 
 
