@@ -34,7 +34,7 @@ patch = Patch(
     guards=Guards.SPEED,
 )
 # An API server can call any attribute of the engine core by its name.
-_ASK_ENGINE = "dsv4_patch_states"
+_ASK_ENGINE = patch.edits_instances("EngineCore", "dsv4_patch_states")
 patch.relies_on("vllm.v1.engine.core:EngineCoreProc", "getattr(self, method_name)")
 patch.uses("vllm.v1.engine.core_client:AsyncMPClient.call_utility_async", "method")
 
@@ -42,7 +42,7 @@ patch.uses("vllm.v1.engine.core_client:AsyncMPClient.call_utility_async", "metho
 @after_the_engine_starts(patch)
 def answer_api_servers(core: EngineCore) -> None:
     if _is_patched(core.vllm_config):
-        setattr(core, _ASK_ENGINE, partial(_states_in_the_engine, core))
+        _ASK_ENGINE.add(core, partial(_states_in_the_engine, core))
 
 
 @patch.wraps(SERVE_HTTP, pinned=False)
@@ -72,7 +72,7 @@ async def _states_in_the_server(app: HttpApp) -> dict[str, str]:
     # A server that only renders has no engine.
     if (engine := getattr(app.state, "engine_client", None)) is None:
         return _states_here()
-    in_the_engine = await engine.engine_core.call_utility_async(_ASK_ENGINE)
+    in_the_engine = await engine.engine_core.call_utility_async(_ASK_ENGINE.attribute)
     return states_of_server([_states_here(), in_the_engine])
 
 

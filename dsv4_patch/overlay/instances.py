@@ -38,6 +38,10 @@ class InstanceEdit:
         """Sets the attribute to `value`."""
         self._write(instance, lambda _: value)
 
+    def add(self, instance: object, value: object) -> None:
+        """Sets an attribute that upstream's class does not have."""
+        self._write(instance, lambda _: value, is_new=True)
+
     def wrap(self, instance: object, wrapper: Callable[..., Any]) -> None:
         """Has calls of the attribute go to `wrapper(original, *args, **kwargs)`."""
 
@@ -65,6 +69,8 @@ class InstanceEdit:
         for instance, record in self._records():
             if getattr(instance, self.attribute, None) is record.written:
                 setattr(instance, self.attribute, record.original)
+                if record.original is _ABSENT:
+                    delattr(instance, self.attribute)
             del vars(instance)[_RECORDS][self]
         self._instances.clear()
         self._is_off = True
@@ -75,11 +81,11 @@ class InstanceEdit:
         with swapped(self, "_is_off", True):
             yield
 
-    def _write(self, instance: object, make: Callable[[Any], object]) -> None:
+    def _write(self, instance: object, make: Callable[[Any], object], is_new: bool = False) -> None:
         if self._is_off:
             return
         original = getattr(instance, self.attribute, _ABSENT)
-        if original is _ABSENT:
+        if original is _ABSENT and not is_new:
             if self._is_optional:
                 return
             raise AttributeError(f"dsv4-patch cannot edit {self}, which has no such attribute")

@@ -34,6 +34,14 @@ def test_an_edit_changes_one_object_and_is_undone_with_its_patch(toy, engine):
     assert (engine.step(), engine.queue) == ("stock", "stock queue")
 
 
+def test_an_added_attribute_is_gone_once_it_is_undone(toy, engine):
+    toy.patch().edits_instances("Engine", "extra").add(engine, "ours")
+    toy.start()
+    assert engine.extra == "ours"
+    toy.overlay.undo("fix")
+    assert not hasattr(engine, "extra")
+
+
 def test_two_patches_can_wrap_one_method(toy, engine):
     wrap_step(toy, engine, "inner")
     wrap_step(toy, engine, "outer")
