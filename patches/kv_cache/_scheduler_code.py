@@ -25,11 +25,12 @@ def source_has(symbol: str, *forms: str) -> bool:
 def relies_on_each_scheduler(patch: Patch, method: str, call: str) -> None:
     """Requires a call in vllm's scheduler, and in each subclass that replaces `method`."""
     patch.relies_on(SCHEDULER, call)
+    calls_its_base = (f"super().{method}(...)", f"(...).{method}(self, ...)")
 
     @patch.checks_effect(Moment.ENGINE_STARTED)
     def check_the_subclasses(core: EngineCore) -> str | None:
         for name in upstream_classes(core):
             replaces_it = name.startswith("vllm_ascend") and source_has(f"{name}.{method}")
-            if replaces_it and not source_has(name, call, f"super().{method}(...)"):
+            if replaces_it and not source_has(name, call, *calls_its_base):
                 return f"{name} has its own {method}, without `{call}`"
         return None
