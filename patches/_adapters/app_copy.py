@@ -35,6 +35,8 @@ _ATTRIBUTES_OF_A_COPY: Json = {
 class HttpReply(NamedTuple):
     status: int
     text: str
+    # What the server has put into `raw_request.state`.
+    state: Json
 
 
 class RecitingEngine:
@@ -131,7 +133,9 @@ async def _request(app: Any, path: str, body: Json) -> HttpReply:
     async def send(message: Json) -> None:
         outgoing.append(message)
 
+    state: Json = {}
     scope = {
+        "state": state,
         "type": "http",
         "method": "POST",
         "path": path,
@@ -141,6 +145,7 @@ async def _request(app: Any, path: str, body: Json) -> HttpReply:
     try:
         await app(scope, incoming.get, send)
     except Exception as error:
-        return HttpReply(HTTPStatus.INTERNAL_SERVER_ERROR, repr(error))
+        return HttpReply(HTTPStatus.INTERNAL_SERVER_ERROR, repr(error), state)
     start, *chunks = outgoing
-    return HttpReply(start["status"], b"".join(each.get("body", b"") for each in chunks).decode())
+    text = b"".join(each.get("body", b"") for each in chunks).decode()
+    return HttpReply(start["status"], text, state)

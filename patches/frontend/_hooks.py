@@ -14,6 +14,7 @@ from dsv4_patch.patches.frontend._body_reader import json_body
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, SERVING_CHAT
 from dsv4_patch.patches.frontend._writer import writer_for
 
+KEPT_BODY = "dsv4_sent"
 _CHAT_ROUTER = (
     "vllm.entrypoints.openai.chat_completion.api_router | vllm.entrypoints.openai.api_server"
 )
@@ -62,12 +63,12 @@ def edits_body(patch: Patch, *paths: str) -> Callable[[BodyEdit], None]:
 
 def keep_body(body: Json, raw_request: HttpRequest) -> None:
     """Saves a copy of the body for `kept_body`, before an edit removes fields from it."""
-    raw_request.state.dsv4_sent = dict(body)
+    setattr(raw_request.state, KEPT_BODY, dict(body))
 
 
 def kept_body(raw_request: HttpRequest | None) -> Json | None:
     """Returns the body as the client sent it, or None if vllm is to serve the request alone."""
-    return getattr(raw_request.state, "dsv4_sent", None) if raw_request else None
+    return getattr(raw_request.state, KEPT_BODY, None) if raw_request else None
 
 
 def checks_requests(patch: Patch) -> Callable[[RequestCheck], None]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.sample_turn import BATCH, CHAT, TOOL, Api, SampleTurn
+from dsv4_patch.apis.sample_turn import BATCH, CHAT, MESSAGES, RESPONSES, TOOL, Api, SampleTurn
 from dsv4_patch.chat.protocol import THINK_CLOSE, THINK_OPEN
 from dsv4_patch.chat.token_cache import TokenCache
 from dsv4_patch.chat.tokenizer import HfTokenizer
@@ -21,6 +21,7 @@ from dsv4_patch.patches._adapters.serving import (
     tokenizer_of,
 )
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
+from dsv4_patch.patches.frontend._hooks import KEPT_BODY
 from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
@@ -90,6 +91,9 @@ class _Probe:
             return self._refused(reply)
         elif fault := self._fault_in_prompt(self.writer, turn, engine.prompts[0]):
             return fault
+        # vllm may translate so simple a turn correctly, which would hide that we did not.
+        if self.api in (MESSAGES, RESPONSES) and KEPT_BODY not in reply.state:
+            return f"the route {self.api.path} does not give the overlay the request's body"
         if not parses:
             return None
         if reply.status != HTTPStatus.OK:

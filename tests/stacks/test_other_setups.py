@@ -89,6 +89,7 @@ def test_either_parser_works_beside_another_of_vllms(image, v4, flag, parser, sa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("skipped", ["", "offline-chat"])
+@pytest.mark.verifies("offline-chat")
 def test_offline_chat(image, v4, skipped):
     source = """
         import json, pickle, sys

@@ -2,9 +2,10 @@
 
 import pytest
 
+from devkit.server import FORK
 from dsv4_twin.rehearsed import block, invoke, recite
 from support.cases import tool
-from support.launching import SMALL, STOCK, api, run_python
+from support.launching import PATCHED, SMALL, STOCK, api, run_python, without
 from support.requests import JSON_MODE, LARK, SERVER_ERRORS
 
 NAMED = {"type": "function", "function": {"name": "f"}}
@@ -12,6 +13,24 @@ NAMED = {"type": "function", "function": {"name": "f"}}
 
 def test_stock_refuses_max_effort(stock):
     assert "reasoning_effort" in stock.refusal(reasoning_effort="max")
+
+
+@pytest.mark.slow
+@pytest.mark.verifies("reasoning-effort")
+def test_run_batch_reads_max_effort_only_with_the_patch(image):
+    source = """
+        from vllm.entrypoints.openai.run_batch import BatchRequestInput
+
+        body = {"messages": [], "reasoning_effort": "max"}
+        line = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}
+        try:
+            print("read", BatchRequestInput.model_validate(line).body.reasoning_effort)
+        except ValueError as error:
+            print("refused", *error.errors()[0]["loc"])
+    """
+    assert "read max" in run_python(image, source, **PATCHED | FORK).stdout
+    skipped = without("reasoning-effort") | FORK
+    assert "refused body reasoning_effort" in run_python(image, source, **skipped).stdout
 
 
 @pytest.mark.parametrize("choice", ["required", NAMED], ids=["required", "named"])
@@ -28,6 +47,7 @@ def test_what_async_drafts_cannot_do_is_refused_with_the_workaround(production, 
 
 
 @pytest.mark.parametrize("name", ["frequency_penalty", "presence_penalty", "repetition_penalty"])
+@pytest.mark.verifies("async-draft-limits")
 def test_only_stock_refuses_penalties_with_async_drafts(production, stock, name):
     assert production.turn("served", **{name: 1.1}).content == "served"
     assert "async scheduling" in stock.refusal(**{name: 1.1})

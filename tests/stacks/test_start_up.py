@@ -81,6 +81,7 @@ def test_stock_refuses_each_flag(image, v4, flags):
     assert re.search(r"Error: .*deepseek_v4", log)
 
 
+@pytest.mark.verifies("v4-prerequisites")
 def test_a_missing_variable_gets_one_line_with_the_fix(image, v4):
     assert refusal(image, v4, FLAGS, OVERLAY_ON).endswith("export USE_MULTI_BLOCK_POOL=1")
 

@@ -38,6 +38,7 @@ def test_tokenize_counts_the_prompt_that_chat_would_send(production):
     assert production.post("/tokenize", body).json()["tokens"] == production.prompt_ids(**body)
 
 
+@pytest.mark.verifies("chat-completions")
 def test_history_is_read_as_agents_send_it(production):
     call = past_call("a", "get_weather")
     call["function"]["arguments"] = {"city": "Oslo"}

@@ -107,6 +107,7 @@ def test_the_thinking_field_is_the_switch(production):
     assert reply(production, **question)[0] == [("text", "42")]
 
 
+@pytest.mark.verifies("messages-api")
 def test_history_makes_the_prompt_that_it_makes_in_chat_and_on_stock_another(production, stock):
     expected = len(production.prompt_ids(**HISTORY_AS_CHAT))
     assert send(production, **HISTORY).json()["usage"]["input_tokens"] == expected

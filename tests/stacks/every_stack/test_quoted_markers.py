@@ -77,6 +77,7 @@ def batch(server):
     return found, [quoting[1:], ("No.", (), "Hm.")]
 
 
+@pytest.mark.verifies("batch-chat")
 def test_the_batch_endpoint(stack, production):
     if stack.is_rc3:
         pytest.skip("vllm 0.13.0 has no such endpoint")

@@ -66,6 +66,7 @@ def test_reasoning_text_and_calls_are_items_of_their_own(synchronous, stream):
     assert response["usage"]["output_tokens_details"]["reasoning_tokens"] == 3
 
 
+@pytest.mark.verifies("responses-api")
 def test_one_turns_items_are_one_message_and_on_stock_are_not_so_read(production, stock):
     """As Codex sends them: with no ids, and beside a hosted tool."""
     items = [

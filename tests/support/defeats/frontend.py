@@ -37,7 +37,7 @@ _BY_PROBE = [
         "vllm/entrypoints/anthropic/api_router.py",
         "dependencies=[Depends(validate_json_request)],",
         "",
-        said="/v1/messages",
+        said="/v1/messages does not give the overlay",
         **_SERVER,
     ),
     # vllm calls its own method, and not the one that we override.
