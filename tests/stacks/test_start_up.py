@@ -108,7 +108,9 @@ def test_on_stock_both_end_in_a_traceback_with_no_fix(image, v4, broken_wheel):
 def test_a_drifted_target_stops_a_v4_server_and_names_the_workaround(
     image, v4_with_template, drifted
 ):
-    line = refusal(image, v4_with_template, FLAGS, PATCHED | drifted)
+    log = failed_start(image, v4_with_template, FLAGS, PATCHED | drifted)
+    assert "Traceback" not in log
+    (line,) = re.findall("dsv4-patch: this build is unknown.*", log)
     assert "chat-completions is drifted" in line
     assert "/v1/chat/completions does not get the overlay's prompt" in line
     assert line.endswith("VLLM_ASCEND_DSV4_SKIP=chat-completions")
