@@ -5,7 +5,8 @@ from random import Random
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from devkit.stacks import ON_REQUEST, RC3, RECIPES
+from devkit.stacks import RC3, RECIPES
+from support.lock_records import VERIFIES, Recorder, use_another_lock_if_asked
 
 # With these, malloc reuses the memory of large temporary tensors, which saves page faults.
 _MALLOC = {"mmap_threshold": 32 << 20, "trim_threshold": 64 << 20}
@@ -16,10 +17,21 @@ _GROUPS = {"stack": RC3, "other_model": RC3, "patched": "on_twin"}
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="add every stack and the slow tests")
     parser.addoption("--weekly", action="store_true", help="run the exhaustive matrices alone")
-    parser.addoption("--release", choices=ON_REQUEST, help="run every_stack/ on this one instead")
+    parser.addoption("--release", choices=RECIPES, help="run every_stack/ on this one alone")
+    parser.addoption(
+        "--record",
+        action="store_true",
+        help="run only the tests that verify a patch, and write those that pass into the lock",
+    )
+    parser.addoption("--record-as", metavar="NAME", help="the stack holds this tree of the lock's")
+    parser.addoption("--leave-out", metavar="NAME", help="give the servers a lock without it")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        use_another_lock_if_asked(config)
+        if config.getoption("--record"):
+            config.pluginmanager.register(Recorder(config.getoption("--record-as")))
     tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
     os.environ.setdefault("GLIBC_TUNABLES", tunables)
 
@@ -29,6 +41,8 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(_is_for_its_stack, items)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
+        for mark in item.iter_markers("verifies"):
+            item.user_properties += [(VERIFIES, (name, _stack(item) or RC3)) for name in mark.args]
     config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(config, item)])
     items[:] = [item for item in items if _is_wanted(config, item)]
 
@@ -52,6 +66,9 @@ def _is_for_its_stack(item):
 
 
 def _is_wanted(config, item):
+    if config.getoption("--record"):
+        is_on_the_release = _stack(item) or not config.getoption("--release")
+        return bool(item.get_closest_marker("verifies") and is_on_the_release)
     is_weekly = item.get_closest_marker("weekly") is not None
     if is_weekly or config.getoption("--weekly"):
         return is_weekly and config.getoption("--weekly")

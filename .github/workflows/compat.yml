@@ -29,6 +29,24 @@ jobs:
       - if: ${{ !cancelled() }}
         run: sed 's/^/    /' compat.txt >> "$GITHUB_STEP_SUMMARY"
 
+  main:
+    name: Check the source of vllm-ascend's main
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
+        with:
+          repository: vllm-project/vllm-ascend
+          path: upstream
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      # Patches for speed drift often there, so only what stops a server fails this job.
+      - run: scripts/compat upstream | sed 's/^/    /' >> "$GITHUB_STEP_SUMMARY"
+      - run: scripts/compat upstream --json | jq --slurp --exit-status '.[0].starts'
+
   stacks:
     name: Test ${{ matrix.stack }}
     needs: sources

@@ -50,3 +50,20 @@ jobs:
       - run: scripts/test --all --release "$RELEASE" tests/stacks/every_stack
         env:
           RELEASE: ${{ matrix.release }}
+
+  unknown:
+    name: Test ${{ matrix.release }} as a build that the lock does not know
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        release: ["0.23.0", "0.26.0rc1", "0.30.0rc2"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/test --all --release "$RELEASE" --leave-out "$RELEASE" tests/stacks/every_stack
+        env:
+          RELEASE: ${{ matrix.release }}

@@ -1,15 +1,29 @@
-"""The fingerprints that each patch is known to fit, by release. `scripts/compat` writes them."""
+"""The code that each patch is known to fit, and the tests that have shown it.
+
+`scripts/compat --accept` writes the releases and fingerprints, and `scripts/test --record` the tests.
+"""
 
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 
+@dataclass(frozen=True, order=True)
+class Verification:
+    """The record that a patch's test has passed on a release."""
+
+    release: str
+    # pytest's node id.
+    test: str
+    date: str
+
+
 @dataclass(frozen=True)
 class KnownFit:
+    """Releases in which a patch's pins all have the same fingerprints."""
+
     releases: list[str]
-    # Whether the patch's stock-failing test has run on this very source.
-    verified: bool
+    verified: list[Verification]
     fingerprints: dict[str, str]
 
     def __str__(self) -> str:
@@ -21,8 +35,13 @@ Lock = dict[str, list[KnownFit]]
 
 
 def read_lock(path: Path) -> Lock:
-    stored = json.loads(path.read_bytes())
-    return {name: [KnownFit(**fit) for fit in fits] for name, fits in stored.items()}
+    return {
+        name: [
+            KnownFit(**fit | {"verified": [Verification(**each) for each in fit["verified"]]})
+            for fit in fits
+        ]
+        for name, fits in json.loads(path.read_bytes()).items()
+    }
 
 
 def write_lock(path: Path, lock: Lock) -> None:

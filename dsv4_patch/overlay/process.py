@@ -1,5 +1,6 @@
 """Loads the overlay, once for each process."""
 
+import gc
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -40,9 +41,26 @@ def current_overlay() -> Overlay:
         overlay = load_overlay()
     except (BrokenInstall, SettingsError) as error:
         raise Refusal(str(error)) from None
+    _match_all(overlay)
     check_the_checker(overlay)
     overlay.after_failure = partial(check_the_checker, overlay)
     return overlay
+
+
+def _match_all(overlay: Overlay) -> None:
+    """Matches every patch at once, so that the garbage collector never walks a syntax tree.
+
+    It would spend twice as long on them as parsing takes, and they have no cycles.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for patch in overlay.patches:
+            overlay.fits(patch)
+    finally:
+        overlay.upstream.drop_syntax_trees()
+        if was_collecting:
+            gc.enable()
 
 
 def around_import(module: str) -> AbstractContextManager[None]:

@@ -66,7 +66,7 @@ def guard(overlay: Overlay, config: object) -> list[str]:
     overlay.synchronise()
     overlay.after_failure = partial(problems, overlay, config)
     warnings = problems(overlay, config)
-    # Every patch has now been matched.
+    # The launch rules have read more of the source.
     overlay.upstream.drop_syntax_trees()
     return warnings
 

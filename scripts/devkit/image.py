@@ -27,6 +27,8 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # The caller's own vllm settings must not leak in; without bytecode each start takes a minute more.
 _NOT_INHERITED = ("VLLM_", "USE_MULTI_BLOCK_POOL", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
 _COMMAND_SECONDS = 400
+# Names a file that each image gets in place of the checkout's lock.
+OTHER_LOCK = "DSV4_TEST_LOCK"
 
 
 Command = Sequence[str | Path]
@@ -70,7 +72,10 @@ class Image:
         return [self.python, self.stack / "bin" / "vllm"]
 
     def install_overlay(self) -> None:
-        run(self.python, "-m", "pip", "install", copy_checkout(self.folder / "checkout"))
+        checkout = copy_checkout(self.folder / "checkout")
+        if other_lock := os.environ.get(OTHER_LOCK):
+            shutil.copy(other_lock, checkout / "patches/lock.json")
+        run(self.python, "-m", "pip", "install", checkout)
 
     def launch(self, command: Command, streams: Streams, **variables: str) -> Process:
         """Starts a command in a process group of its own."""

@@ -24,6 +24,7 @@ def alike(soak, flags, count, prompt, reply=4, **scenario):
 
 @pytest.mark.parametrize("scheduler", [(), ASYNC], ids=["sync", "async"])
 @pytest.mark.parametrize("drafts", [1, pytest.param(2, marks=slow), pytest.param(3, marks=slow)])
+@pytest.mark.verifies("context-limit-hang")
 def test_requests_that_reach_the_limit_end(soak, drafts, scheduler):
     launch = ((*SIZES, "--max-model-len", "2048", *mtp(drafts), *scheduler), "to_the_limit")
     report = soak.run(*launch, arguments={"count": 40})
@@ -33,6 +34,7 @@ def test_requests_that_reach_the_limit_end(soak, drafts, scheduler):
 
 
 @pytest.mark.parametrize("without", [[], ["pool-sizes"]], ids=["rebalanced", "stock's sizes"])
+@pytest.mark.verifies("both-pools")
 def test_prompts_that_fill_the_first_pool_all_finish(soak, without):
     launch = (soak, (*SIZES, "--max-num-seqs", "64"), 60, 16_400, 100)
     report = alike(*launch, without=without)
@@ -40,6 +42,7 @@ def test_prompts_that_fill_the_first_pool_all_finish(soak, without):
     assert "Cannot get" in alike(*launch, without=[*without, "both-pools"]).faults["crash"]
 
 
+@pytest.mark.verifies("pool-sizes")
 def test_short_requests_run_together_for_little_of_the_long_contexts_room(soak):
     ours, stock = (alike(soak, MANY, 300, 240, 20, without=each) for each in ([], ["pool-sizes"]))
     assert ours.faults == {}
@@ -75,6 +78,7 @@ def test_pools_that_cannot_hold_the_longest_request_are_refused(soak):
 
 
 @pytest.mark.parametrize("flag", ["--long-prefill-token-threshold", "--max-num-batched-tokens"])
+@pytest.mark.verifies("small-chunks")
 def test_a_chunk_limit_under_a_block(soak, flag):
     launch = (soak, (*SIZES, flag, "64"), 2, 300)
     assert list(alike(*launch, without=["small-chunks"]).faults) == ["hang"]
@@ -85,6 +89,7 @@ def test_a_chunk_limit_under_a_block(soak, flag):
         assert f"{flag} must be at least 128" in report.faults["crash"]
 
 
+@pytest.mark.verifies("empty-resume")
 def test_a_request_with_no_block_yet_is_resumed(soak):
     report = alike(soak, SIZES, count=16, prompt=1, refusals=0.3)
     assert (report.faults, report.finished) == ({}, 16)

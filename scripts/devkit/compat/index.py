@@ -44,13 +44,16 @@ def package_folder(project: str, version: Version) -> Path:
         with step(f"fetching {project} {version}"), TemporaryDirectory() as scratch:
             file, archive = published(project)[version], Path(scratch, "archive")
             _index().download_package(file, archive, verify=bool(file.digests), timeout=120)
-            read = _sdist_files if file.package_type == "sdist" else _wheel_files
-            for path, content in read(archive):
-                if path.parts[0] in (package, _DOCKERFILE) and ".." not in path.parts:
-                    (destination / path).parent.mkdir(parents=True, exist_ok=True)
-                    (destination / path).write_bytes(content)
+            unpack_sources(archive, package, destination, is_wheel=file.package_type != "sdist")
 
     return cached(folder, f"Python files and {_DOCKERFILE}", fetch) / package
+
+
+def unpack_sources(archive: Path, package: str, destination: Path, is_wheel: bool) -> None:
+    for path, content in _wheel_files(archive) if is_wheel else _sdist_files(archive):
+        if path.parts[0] in (package, _DOCKERFILE) and ".." not in path.parts:
+            (destination / path).parent.mkdir(parents=True, exist_ok=True)
+            (destination / path).write_bytes(content)
 
 
 def _index() -> PyPISimple:

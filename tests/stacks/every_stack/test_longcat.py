@@ -52,6 +52,7 @@ def server(longcat):
 class TestLongcatWithVllmsDefaults:
     """Async scheduling, prefix caching, no compilation and full graphs."""
 
+    @pytest.mark.verifies("longcat-ngram")
     def test_chunks_mixed_batches_and_graphs(self, server, error):
         run = server.generate(prompts(30, 333, 171, 5), 12)
         assert has_mixed_batch(run)
@@ -135,6 +136,9 @@ def test_longcat_chats_in_bf16_with_no_remote_code(stack, checkpoint):
 
 
 @for_plain_flash
+@pytest.mark.verifies(
+    "longcat-config", "longcat-layer-names", "longcat-zero-experts", "longcat-latent-norms"
+)
 def test_plain_longcat_flash_compiled(longcat, error):
     graphs = graph_mode("enable_npugraph_ex", "fuse_muls_add")
     with longcat((*SIZES, *graphs), written_with=("--flash",)) as server:

@@ -145,8 +145,10 @@ def test_a_nan_among_the_logits_changes_no_other_token(engine):
 
 @pytest.mark.weekly
 @pytest.mark.releases("==0.13.0rc3")
+@pytest.mark.verifies("draft-slots")
 def test_a_large_batch_stops_the_drafter_without_its_patch(stack):
     with start(stack, MOST_DRAFTS, is_async=False) as engine:
+        deviation_with(engine, MOST_DRAFTS, 32)
         engine.tell_worker("undo", "draft-slots")
         with pytest.raises(NoAnswer, match=r"index \d+ is out of bounds .* size 128"):
             deviation_with(engine, MOST_DRAFTS, 32)

@@ -9,7 +9,7 @@ from devkit.twin import TOLERANCE, W8A8, fused_kernels, random_prompts, serve_on
 from support.launching import PATCHED
 from support.twin import PAGED
 
-pytestmark = pytest.mark.releases(">=0.13.0rc3,<0.27.1rc1,!=0.20.2rc1")
+pytestmark = pytest.mark.releases(">=0.13.0rc3,<0.27.1rc1")
 
 IN_ATTENTION = {"q_norm_rope", "kv_norm_rope_scatter", "output_unrope"}
 INDEXER = {"indexer_query", "indexer_keys"}
@@ -20,6 +20,7 @@ def kernels_that_are_on(server):
     return set(re.findall(r"kernel (\w+) is on\. ", server.server.log.read_text()))
 
 
+@pytest.mark.verifies("fused-kernels")
 def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     """The indexer's kernels write int8, and so are off here."""
     has_dspark = stack.since(25)
@@ -45,6 +46,7 @@ def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     ],
     ids=["default", "one stream"],
 )
+@pytest.mark.verifies("fused-kernels")
 def test_in_bf16_the_indexer_selects_as_the_oracle_does(stack, checkpoint, oracle, streams):
     """The indexer has something to choose only after 2,051 tokens."""
     folder = checkpoint("--official-keys-only", "--short-yarn", "--w8a8")

@@ -20,7 +20,14 @@ def across_boundaries(server):
 @pytest.mark.parametrize(
     ("drafts", "scheduler"),
     # From 4 drafts on, ratio 4 loses rows too.
-    [*((drafts, each) for drafts in (1, 2, 3) for each in SCHEDULERS), (5, "async")],
+    [
+        *((drafts, each) for drafts in (1, 2, 3) for each in SCHEDULERS),
+        pytest.param(
+            5,
+            "async",
+            marks=pytest.mark.verifies("lossless-drafts", "draft-streams", "draft-window"),
+        ),
+    ],
 )
 def test_mtp_is_lossless(twin, oracle, no_speculation, drafts, scheduler):
     with twin((*EAGER, *mtp(drafts), *SCHEDULERS[scheduler])) as server:

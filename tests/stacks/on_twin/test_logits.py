@@ -31,6 +31,7 @@ def in_chunks(server, chunk, *lengths, new_tokens=6):
         pytest.param(8192, 8579, marks=slow),
     ],
 )
+@pytest.mark.verifies("chunk-overlap", "swiglu-limit")
 def test_prefill_in_chunks(patched, oracle, chunk, length):
     run = in_chunks(patched, chunk, length)
     assert run.steps[0] == [[0, chunk]]
@@ -94,6 +95,7 @@ def test_the_last_blocks_of_the_rebalanced_pools_fit_their_tensors(twin, oracle)
 
 
 @slow
+@pytest.mark.verifies("config-keys")
 def test_config_values_that_are_not_flashs(twin, oracle):
     changed = {"rope_theta": 5000, "compress_rope_theta": 40000, "rms_norm_eps": 0.01}
     written_with = ("--official-keys-only", "--seed=1", f"--config={json.dumps(changed)}")

@@ -30,7 +30,13 @@ def test_two_spawned_ranks_equal_one_and_report_the_same_patches(twin, oracle, n
 
 @pytest.mark.parametrize(
     ("flags", "variables"),
-    [(DP, {}), ((*TP, "--async-scheduling"), FLASHCOMM1), ((*DP, *TP, *SHARED_EXPERT_DP), {})],
+    [
+        (DP, {}),
+        pytest.param(
+            (*TP, "--async-scheduling"), FLASHCOMM1, marks=pytest.mark.verifies("hash-routing")
+        ),
+        ((*DP, *TP, *SHARED_EXPERT_DP), {}),
+    ],
     ids=["dp", "flashcomm1", "shared-expert-dp"],
 )
 def test_the_modes_of_the_official_recipes(twin, oracle, flags, variables):

@@ -13,6 +13,7 @@ PRO_LAYERS = {"compress_ratios": [128, 128, 4, 128, 4, 0]}
 DSPARK = {"dspark_block_size": 5}
 
 
+@pytest.mark.verifies("checkpoint-check")
 def test_every_problem_is_named_in_one_line(image, tmp_path):
     model = write_model(tmp_path, TINY_V4 | FP8 | PRO_LAYERS | DSPARK)
     line = refusal(image, model, (*SMALL, *mtp(1)), PATCHED)

@@ -8,7 +8,7 @@ import pytest
 
 from dsv4_patch import boot
 from dsv4_patch.overlay import Patch, process
-from dsv4_patch.overlay.lock import KnownFit
+from dsv4_patch.overlay.lock import KnownFit, Verification
 from dsv4_patch.overlay.matching import fingerprints
 from dsv4_patch.overlay.overlay import Overlay
 from dsv4_patch.overlay.settings import SWITCH, Settings
@@ -44,7 +44,8 @@ class Toy:
         return patch
 
     def known_fits(self, patch, release="1.0", verified=True):
-        return [KnownFit([release], verified, fingerprints(patch, Upstream.installed()))]
+        records = [Verification(release, "test_it", "2026-01-01")] if verified else []
+        return [KnownFit([release], records, fingerprints(patch, Upstream.installed()))]
 
     def accept(self, *release, **verified):
         for patch in self.patches:
