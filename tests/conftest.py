@@ -21,7 +21,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--record",
         action="store_true",
-        help="run only the tests that verify a patch, and write those that pass into the lock",
+        help="write the tests that verify a patch into the lock; without --all, run only those",
     )
     parser.addoption("--record-as", metavar="NAME", help="the stack holds this tree of the lock's")
     parser.addoption("--leave-out", metavar="NAME", help="give the servers a lock without it")
@@ -66,7 +66,7 @@ def _is_for_its_stack(item):
 
 
 def _is_wanted(config, item):
-    if config.getoption("--record"):
+    if config.getoption("--record") and not config.getoption("--all"):
         is_on_the_release = _stack(item) or not config.getoption("--release")
         return bool(item.get_closest_marker("verifies") and is_on_the_release)
     is_weekly = item.get_closest_marker("weekly") is not None

@@ -63,8 +63,6 @@ class Patch:
     not_needed_if: tuple[Evidence, ...] = ()
     # Any of these shows that the build cannot have the feature that the patch is for.
     unsupported_if: tuple[Evidence, ...] = ()
-    needed_with: str | None = None
-    not_needed_with: str | None = None
     # This patch stays off unless all of these are on.
     builds_on: tuple[str, ...] = ()
     # The patch passes our variables on to workers, so SKIP=all leaves it on.

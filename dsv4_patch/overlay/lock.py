@@ -1,6 +1,7 @@
 """The code that each patch is known to fit, and the tests that have shown it.
 
-`scripts/compat --accept` writes the releases and fingerprints, and `scripts/test --record` the tests.
+`scripts/compat --accept` writes the releases and fingerprints. `scripts/test --record` writes the
+records of the tests.
 """
 
 import json

@@ -95,10 +95,6 @@ def left_out(patch: Patch, upstream: Upstream) -> Verdict | None:
         package = distribution.replace("-", "_")
         if package in WATCHED_PACKAGES and package not in upstream.roots:
             return Verdict(State.NOT_NEEDED, f"{distribution} is not installed")
-    if patch.needed_with and not upstream.find(feature := Seam.parse(patch.needed_with)):
-        return Verdict(State.NOT_NEEDED, f"this release has no {feature}")
-    if patch.not_needed_with and (fix := upstream.find(Seam.parse(patch.not_needed_with))):
-        return Verdict(State.NOT_NEEDED, f"this release has {fix}")
     kinds = {State.UNSUPPORTED: patch.unsupported_if, State.NOT_NEEDED: patch.not_needed_if}
     for state, all_evidence in kinds.items():
         for evidence in all_evidence:

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from dsv4_patch.overlay.lock import KnownFit
+from dsv4_patch.overlay.lock import KnownFit, Verification
 from dsv4_patch.overlay.matching import State, fingerprints
 from dsv4_patch.overlay.overlay import Overlay
 from dsv4_patch.overlay.settings import SWITCH, Settings
@@ -52,7 +52,8 @@ def layer_with(tmp_path, monkeypatch):
 def apply_and_run(layer):
     """Applies the patch with the source's fingerprint accepted, so only its own check is left."""
     upstream = Upstream.installed()
-    lock = {patch.name: [KnownFit(["1.0"], True, fingerprints(patch, upstream))]}
+    records = [Verification("1.0", "test_it", "2026-01-01")]
+    lock = {patch.name: [KnownFit(["1.0"], records, fingerprints(patch, upstream))]}
     overlay = Overlay([patch], Settings.read({SWITCH: "1"}, [patch]), upstream, lock)
     overlay.synchronise()
     assert not overlay.stops_servers(patch)

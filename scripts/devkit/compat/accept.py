@@ -54,8 +54,8 @@ def accepted(
             valid = (fit for fit in fits if is_same_source or fit.fingerprints == found)
             records = [each for fit in valid for each in fit.verified if each.release == name]
             others = _joined(others, KnownFit([name], records if found else [], found))
-        if others:
-            updated[patch.name] = sorted(others, key=lambda fit: age(fit.releases[0]))
+        # Even an empty entry tells the overlay that the patch was shipped.
+        updated[patch.name] = sorted(others, key=lambda fit: age(fit.releases[0]))
     return updated
 
 

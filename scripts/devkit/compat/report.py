@@ -70,7 +70,7 @@ class Report:
         if self._rule_changes:
             yield "The launch rules get other answers from this source:"
             yield from (f"  {change}" for change in self._rule_changes)
-            yield "If upstream has only reworded or moved these, update dsv4_patch/launch/probes.py."
+            yield "If these are only reworded or moved, update dsv4_patch/launch/probes.py."
         if self.starts:
             yield "Nothing in the source stops a V4 server."
         else:
@@ -84,4 +84,4 @@ class Report:
 def _word_for(verdict: Verdict) -> str:
     if verdict.state is State.PENDING:
         return "probe" if verdict.awaits_probe else "fits"
-    return verdict.state.value
+    return str(verdict.state.value)

@@ -30,9 +30,9 @@ Nothing has run on an NPU. Most builds that are not listed work too:
 _PATCHES_HEAD = """
 ## Patches
 
-"Fits by" is the [evidence](architecture.md#evidence-that-a-patch-fits) that a patch needs on a build
-that it has not been tested on. A range includes every listed name between its ends. Where a
-release is missing, the patch is not needed there, or the release cannot have the feature.
+"Fits by" is the [evidence](architecture.md#evidence-that-a-patch-fits) that a patch needs on a
+build that it has not been tested on. A range includes every listed name between its ends.
+Where a release is missing, the patch is not needed there, or the release cannot have the feature.
 
 | Patch | Group | Without it | Fits by | Releases | Images and branches |
 |---|---|---|---|---|---|"""
