@@ -98,19 +98,29 @@ class Overlay:
         with self._mutex:
             self._withdraw(self.named(name), Verdict(State.OFF, "undone"))
 
-    def run_trials(self, moment: Moment, live: object, config: object) -> None:
-        """Runs this moment's probes and checks, for the patches that this server needs."""
+    def run_trials(self, moment: Moment, live: object, config: object) -> list[Patch]:
+        """Runs this moment's probes and checks, for the patches that this server needs.
+
+        Returns the patches whose probes it ran.
+        """
+        probed = []
         for patch in self.patches:
-            if self._current(patch).state is not State.PENDING or not patch.affects(config):
+            verdict = self._current(patch)
+            if verdict.state is not State.PENDING or not patch.affects(config):
                 continue
+            if verdict.awaits_probe and patch.probe and patch.probe.moment is moment:
+                probed.append(patch)
             try:
-                outcome = self._try(patch, moment, live)
+                outcome = self._probe(patch, live) if patch in probed else verdict
+                if outcome.state is State.PENDING:
+                    outcome = _failed_check(patch, moment, live) or outcome
             except Exception as error:
                 outcome = unknown_build(f"trying it at start-up failed: {error!r}")
             if outcome.state is State.PENDING:
                 self._outcomes[patch] = outcome
             else:
                 self._withdraw(patch, outcome)
+        return probed
 
     def verdict(self, patch: Patch) -> Verdict:
         static = self._current(patch)
@@ -135,20 +145,15 @@ class Overlay:
     def has_edits_in_place(self, patch: Patch) -> bool:
         return any(edit in self._sites[edit.target, edit.key].edits for edit in patch.edits)
 
-    def _try(self, patch: Patch, moment: Moment, live: object) -> Verdict:
-        verdict, probe = self._current(patch), patch.probe
-        if probe and probe.moment is moment and verdict.awaits_probe:
-            if probe.is_whole_fault:
-                with self._without(patch):
-                    if not probe.observe(live):
-                        return Verdict(State.NOT_NEEDED, "its probe finds no fault")
-            if fault := probe.observe(live):
-                return unknown_build(f"its probe fails even with the patch: {fault}")
-            verdict = Verdict(State.PENDING, "its probe has passed")
-        for check in patch.effect_checks:
-            if check.moment is moment and (problem := check.observe(live)):
-                return unknown_build(f"it has not taken effect: {problem}")
-        return verdict
+    def _probe(self, patch: Patch, live: object) -> Verdict:
+        assert patch.probe
+        if patch.probe.is_whole_fault:
+            with self._without(patch):
+                if not patch.probe.observe(live):
+                    return Verdict(State.NOT_NEEDED, "its probe finds no fault")
+        if fault := patch.probe.observe(live):
+            return unknown_build(f"its probe fails even with the patch: {fault}")
+        return Verdict(State.PENDING, "its probe has passed")
 
     @contextmanager
     def _without(self, patch: Patch) -> Iterator[None]:
@@ -219,3 +224,10 @@ class Overlay:
             self._set(edit, wanted=False)
         for instance_edit in reversed(patch.instance_edits):
             instance_edit.undo()
+
+
+def _failed_check(patch: Patch, moment: Moment, live: object) -> Verdict | None:
+    for check in patch.effect_checks:
+        if check.moment is moment and (problem := check.observe(live)):
+            return unknown_build(f"it has not taken effect: {problem}")
+    return None

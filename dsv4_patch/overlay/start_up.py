@@ -1,6 +1,7 @@
 """Logs the patches' states at start-up, and stops a server that lacks a patch it needs."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -74,7 +75,11 @@ def guard(overlay: Overlay, config: object) -> list[str]:
 def guard_with_trials(overlay: Overlay, config: object, moment: Moment, live: object) -> None:
     """Guards before and after this moment's trials, and logs the warnings that those add."""
     known = guard(overlay, config)
-    overlay.run_trials(moment, live, config)
+    started = time.perf_counter()
+    if probed := overlay.run_trials(moment, live, config):
+        outcomes = (f"{patch.name} is {overlay.verdict(patch).state.value}" for patch in probed)
+        logger.info("dsv4-patch probes: %s", ", ".join(outcomes))
+    logger.debug("dsv4-patch tried the %s in %.3f s", moment.value, time.perf_counter() - started)
     for warning in problems(overlay, config):
         if warning not in known:
             logger.warning(warning)

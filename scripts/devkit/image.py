@@ -71,11 +71,15 @@ class Image:
     def vllm(self) -> list[str | Path]:
         return [self.python, self.stack / "bin" / "vllm"]
 
+    @property
+    def installed_lock(self) -> Path:
+        (path,) = self.folder.glob("lib/*/site-packages/dsv4_patch/patches/lock.json")
+        return path
+
     def install_overlay(self) -> None:
-        checkout = copy_checkout(self.folder / "checkout")
+        run(self.python, "-m", "pip", "install", copy_checkout(self.folder / "checkout"))
         if other_lock := os.environ.get(OTHER_LOCK):
-            shutil.copy(other_lock, checkout / "patches/lock.json")
-        run(self.python, "-m", "pip", "install", checkout)
+            shutil.copy(other_lock, self.installed_lock)
 
     def launch(self, command: Command, streams: Streams, **variables: str) -> Process:
         """Starts a command in a process group of its own."""

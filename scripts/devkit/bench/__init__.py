@@ -10,6 +10,7 @@ from devkit.bench import (
     kernels,
     parser,
     prefix,
+    probes,
     requests,
     soak,
     start_up,
@@ -18,6 +19,7 @@ from devkit.bench import (
 
 BENCHMARKS = {
     "start-up": start_up.measure,
+    "probes": probes.measure,
     "doctor": commands.doctor,
     "profile": commands.profile,
     "parser": parser.measure,
