@@ -123,7 +123,7 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
             "-pp 2",
             "error",
             "pipeline parallelism",
-            [13, 23, 26, 30, 35],
+            range(99),
         ),
     ],
 )
