@@ -222,10 +222,10 @@ class Patch:
         self.instance_edits.append(edit)
         return edit
 
-    def registers(self, table: str, key: str, entry: object) -> None:
+    def registers(self, table: str, key: str, entry: object, *, after: str | None = None) -> None:
         """Adds an entry to the dict behind one of upstream's registries."""
         target = Symbol.parse(table)
-        self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key=key))
+        self.edits.append(Edit(Seam((target,)), target, lambda _: entry, key, after))
 
     def _expect_a_call(
         self, symbol: str, wrapper: Callable[..., Any], moment: Moment

@@ -1,7 +1,5 @@
 """The declaration that the patches share which add V4 to one of vllm's registries."""
 
-from dataclasses import replace
-
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.evidence import Evidence, has
 from dsv4_patch.patches._servers import V4_FLAG_VALUE
@@ -38,6 +36,6 @@ def registry_patch(
         builds_on=builds_on,
     )
     patch.releases = {"vllm": ">=0.13.0,<0.20"}
-    patch.registers(table, V4_FLAG_VALUE, tuple(f"{PACKAGE}.{entry}".split(":")))
-    patch.edits[-1] = replace(patch.edits[-1], after=_IMAGE_REGISTERS)
+    module_and_class = tuple(f"{PACKAGE}.{entry}".split(":"))
+    patch.registers(table, V4_FLAG_VALUE, module_and_class, after=_IMAGE_REGISTERS)
     return patch
