@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsv4_patch.kernels.deferred import Deferred, Op, expect, name_contains
+from dsv4_patch.kernels.deferred import Deferred, TorchOp, expect, name_contains
 
 _ROPE, _SCATTER, _QUANTISE = "inplace_partial_rotary_mul", "scatter_nd_update", "npu_dynamic_quant"
 _ops = torch.ops.dsv4_patch
@@ -23,7 +23,7 @@ def skip_rope(angles: Tensor, note: Callable[[Tensor, Tensor], None] | None = No
     `note` is given that op's cosines and sines.
     """
 
-    def skip(op: Op, x: Tensor, cos: Tensor, sin: Tensor, **_: Any) -> None:
+    def skip(op: TorchOp, x: Tensor, cos: Tensor, sin: Tensor, **_: Any) -> None:
         expect(op, _ROPE)
         if note:
             note(cos, sin)
@@ -32,7 +32,7 @@ def skip_rope(angles: Tensor, note: Callable[[Tensor, Tensor], None] | None = No
 
 
 def q_norm_rope(q: Tensor, epsilon: float) -> Deferred:
-    def rope_or_attend(op: Op, *args: Any, **kwargs: Any) -> Any:
+    def rope_or_attend(op: TorchOp, *args: Any, **kwargs: Any) -> Any:
         if name_contains(op, _ROPE):
             return _ops.q_norm_rope(q, *args[1:3], epsilon)
         return op(*args, **kwargs)
@@ -43,7 +43,7 @@ def q_norm_rope(q: Tensor, epsilon: float) -> Deferred:
 def kv_norm_rope_scatter(kv: Tensor, weight: Tensor, epsilon: float) -> Deferred:
     angles: list[Tensor] = []
 
-    def rope_or_store(op: Op, *args: Any, **_: Any) -> None:
+    def rope_or_store(op: TorchOp, *args: Any, **_: Any) -> None:
         if name_contains(op, _ROPE):
             angles.extend(args[1:3])
             return
@@ -55,7 +55,7 @@ def kv_norm_rope_scatter(kv: Tensor, weight: Tensor, epsilon: float) -> Deferred
 
 
 def output_unrope(attended: Tensor, cos: Tensor, sin: Tensor) -> Deferred:
-    def copy_and_undo_rope(op: Op, output: Tensor, tokens: slice, attended: Tensor) -> None:
+    def copy_and_undo_rope(op: TorchOp, output: Tensor, tokens: slice, attended: Tensor) -> None:
         expect(op, "__setitem__")
         _ops.output_unrope(attended, cos[tokens], sin[tokens], output[tokens])
 
@@ -63,7 +63,7 @@ def output_unrope(attended: Tensor, cos: Tensor, sin: Tensor) -> Deferred:
 
 
 def indexer_query(q: Tensor, cos: Tensor, sin: Tensor, hadamard: Tensor) -> Deferred:
-    def quantise(op: Op, q: Tensor, **_: Any) -> Any:
+    def quantise(op: TorchOp, q: Tensor, **_: Any) -> Any:
         expect(op, _QUANTISE)
         return _ops.indexer_query(q, cos, sin, hadamard)
 
@@ -73,7 +73,7 @@ def indexer_query(q: Tensor, cos: Tensor, sin: Tensor, hadamard: Tensor) -> Defe
 def indexer_keys(keys: Tensor, hadamard: Tensor) -> Deferred:
     caches = []
 
-    def quantise_or_store(op: Op, *args: Any, **_: Any) -> Any:
+    def quantise_or_store(op: TorchOp, *args: Any, **_: Any) -> Any:
         if name_contains(op, _QUANTISE):
             return Deferred(keys, quantise_or_store), Deferred(keys[..., 0], quantise_or_store)
         expect(op, _SCATTER)

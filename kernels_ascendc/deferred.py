@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 
-class Op(Protocol):
+class TorchOp(Protocol):
     __name__: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
@@ -48,18 +48,20 @@ class Deferred:
         return self
 
     @classmethod
-    def __torch_function__(cls, op: Op, types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, op: TorchOp, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         handle = next(each._handle for each in args if isinstance(each, cls))
         tensors = (each._tensor if isinstance(each, cls) else each for each in args)
         return handle(op, *tensors, **kwargs or {})
 
 
-def name_contains(op: Op, name: str) -> bool:
+def name_contains(op: TorchOp, name: str) -> bool:
     """Releases add prefixes and suffixes to an op's name, such as `npu_` and `_v2`."""
     return name in op.__name__
 
 
-def expect(op: Op, name: str) -> None:
+def expect(op: TorchOp, name: str) -> None:
     """Raises if upstream has called another op than the chain's next one."""
     if not name_contains(op, name):
         raise NotImplementedError(f"dsv4-patch: fused-kernels expected {name}, not {op.__name__}")

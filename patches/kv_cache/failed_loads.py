@@ -27,6 +27,7 @@ from dsv4_patch.patches._adapters.scheduler import (
     is_waiting_for_kv,
 )
 from dsv4_patch.patches._evidence import NO_V4_MODEL
+from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import HYBRID_CONNECTOR, SCHEDULER, after_the_engine_starts
 from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
 from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures
@@ -64,6 +65,7 @@ relies_on_each_scheduler(
 )
 patch.relies_on(f"{SCHEDULER}.update_from_output", "not self.recompute_kv_load_failures")
 patch.relies_on(SCHEDULER, "request.request_id in self.failed_recving_kv_req_ids")
+enforce_launch_rules(patch)
 _UPDATE = patch.edits_instances("Scheduler", "update_from_output")
 _HANDLE_INVALID_BLOCKS = patch.edits_instances("Scheduler", "_handle_invalid_blocks")
 

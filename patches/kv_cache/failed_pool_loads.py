@@ -43,7 +43,7 @@ patch = Patch(
             NeverMentions("vllm_ascend.distributed.kvpool", "SupportsHMA"),
         ),
         Evidence(
-            "its KV pool's back ends only log a failed load, so the fault stays",
+            "its KV pool's back ends only log a failed load",
             lacks(_RECORD),
             has(_LOAD, "self.m_store.get(...)"),
             NeverMentions(_POOL, "load_errors"),

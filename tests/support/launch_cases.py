@@ -118,6 +118,12 @@ ENFORCED = (
         LATER,
     ),
     Case("untagged_connector", LAYERWISE),
+    Case(
+        "pool_that_hides_failures",
+        connector("kv_both", "AscendStoreConnector"),
+        "<=0.20.2rc1",
+        ends="VLLM_ASCEND_DSV4_SKIP=failed-pool-loads",
+    ),
     Case("int8_experts_on_a5", releases=LATER, card="A5"),
     Case("float_experts_in_fused_mc2", extra(enable_fused_mc2=1), LATER, model="bf16"),
     Case("fused_decode_op", TWO_RANKS, f"{LATER},<0.24.0rc1", MODE_2),

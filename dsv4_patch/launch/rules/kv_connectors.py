@@ -1,4 +1,4 @@
-"""Refuses a KV connector through which engines cannot tell whether their patches agree."""
+"""Refuses a KV connector through which an engine could get wrong KV, and not know it."""
 
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
@@ -9,7 +9,8 @@ from dsv4_patch.cache.kv_exchange import tag_of
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
 from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
-from dsv4_patch.launch.rule import rule
+from dsv4_patch.launch.rule import Stage, rule, v4
+from dsv4_patch.overlay.matching import State
 
 _PATCH = "kv-agreement"
 # With these connectors, a decode node gets nothing from the prefill node except the KV itself.
@@ -20,6 +21,7 @@ _PUSHING_CONNECTORS = (
     "NixlPushConnector",
     "SfaRemoteD2HConnector",
 )
+_POOL, _POOL_PATCH = "AscendStoreConnector", "failed-pool-loads"
 _UCM_HASHER = "integration/vllm/request_hasher.py"
 
 
@@ -38,17 +40,41 @@ def untagged_connector(facts: LaunchFacts) -> Iterator[Finding]:
             )
 
 
+@rule(v4, enforced_by="failed-loads", stage=Stage.ARGUMENTS)
+def pool_that_hides_failures(facts: LaunchFacts) -> Iterator[Finding]:
+    connector = facts.options.document(KV_TRANSFER_CONFIG)
+    if not isinstance(connector, dict) or _POOL not in (name for name, *_ in _all_in(connector)):
+        return
+    verdict = facts.overlay.verdict(facts.overlay.named(_POOL_PATCH))
+    if verdict.state is State.UNSUPPORTED:
+        skip = facts.overlay.settings.also_skipping([_POOL_PATCH])
+        yield error(
+            f"on this build, a request whose load from {_POOL} fails would get a wrong reply",
+            f"use vllm-ascend 0.21.0rc1 or later. To take that risk, set {skip}",
+        )
+
+
 def connector_errors(connector: Mapping[str, Any]) -> Iterator[Finding]:
     """Yields an error for each connector in a --kv-transfer-config that cannot carry a tag."""
-    name, extra = connector.get("kv_connector"), connector.get("kv_connector_extra_config")
+    for each in _all_in(connector):
+        yield from _errors_of(*each)
+
+
+def _all_in(connector: Mapping[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any], Any]]:
+    """Yields the name, extra config and module of a connector, and of those that it holds."""
+    extra = connector.get("kv_connector_extra_config")
     extra = extra if isinstance(extra, Mapping) else {}
     children = extra.get("connectors")
     for child in children if isinstance(children, list) else ():
         if isinstance(child, Mapping):
-            yield from connector_errors(child)
+            yield from _all_in(child)
+    yield connector.get("kv_connector"), extra, connector.get("kv_connector_module_path")
+
+
+def _errors_of(name: object, extra: Mapping[str, Any], module: object) -> Iterator[Finding]:
     is_layerwise = name == "MooncakeConnectorV2" and extra.get("use_layerwise")
     # With vllm's own class of this name, the proxy writes the decode node's parameters.
-    is_from_vllm = name == "MooncakeConnector" and not connector.get("kv_connector_module_path")
+    is_from_vllm = name == "MooncakeConnector" and not module
     if name in _PUSHING_CONNECTORS or is_layerwise or is_from_vllm:
         yield error(
             f"with {name} as it is set up here, a decode node cannot tell whether its KV comes "

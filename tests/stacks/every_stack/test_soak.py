@@ -49,7 +49,7 @@ def test_a_shortened_hit_leaves_no_shared_block_to_write(stack, soak):
 
 @pytest.mark.releases(">=0.20.2rc1,<0.25.1rc1,!=0.23.0")
 def test_async_drafts_keep_their_window(soak):
-    """A freed block gives a wrong KV as soon as another request takes it."""
+    """A freed block gives wrong KV as soon as another request takes it."""
     launch = ((*SIZES, *ASYNC, *mtp(3)), "alike")
     chats = {"arguments": {"count": 8, "prompt": 200, "reply": 200}, "kv_gib": 10}
     assert soak.run(*launch, **chats).faults == {}

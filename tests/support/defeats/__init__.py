@@ -41,6 +41,8 @@ class Defeat:
         assert self.old in text, f"{self.file} has no {self.old!r}"
         path.unlink()
         path.write_text(text.replace(self.old, self.new))
+        # vllm-ascend's ops are declared beside the package, where the twin reads them.
+        (folder / "csrc").symlink_to(roots[package].parent / "csrc")
         for new, original in self.copies.items():
             shutil.copy(folder / original, folder / new)
         return roots | {package: folder / package}
