@@ -4,10 +4,12 @@ A V4 model has several KV cache groups. Each group has one spec and one manager,
 coordinator holds all the managers.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from dsv4_patch.patches._adapters.config import VllmConfig
     from dsv4_patch.patches._adapters.runner import CpuGpuBuffer, ModelRunner
 
 # The coordinator of V4's groups from vllm-ascend 0.20.2rc1 on.
@@ -180,6 +182,18 @@ def extra_hit_results(manager: KVCacheManager) -> tuple[int, ...]:
     retains, and 0 asks for nothing.
     """
     return (0,) if hasattr(manager, "take_kv_cache_block_copies") else ()
+
+
+def uncounted_steps_in_flight(config: "VllmConfig") -> int:
+    """Returns how many more steps keep their window blocks than vllm's sizing allows for.
+
+    vllm-ascend 0.25.1rc1 frees a window only when its step has ended, as vllm 0.26.0 does. But it
+    keeps vllm 0.25.1's sizing, which allows for one step.
+    """
+    frees_late = "vllm_ascend.patch.platform.patch_swa_inflight_free" in sys.modules
+    if not frees_late or hasattr(config, "max_in_flight_tokens"):
+        return 0
+    return int(getattr(config, "max_concurrent_batches", 1)) - 1
 
 
 def tables_outside_the_pool(runner: "ModelRunner") -> list["CpuGpuBuffer"]:

@@ -1,15 +1,17 @@
 """Makes vllm's start-up check count all the memory that a request of max_model_len needs.
 
-The check leaves out the null block and the drafter's share of each block. So a server can start
-with a cache in which such a request does not fit, and that request blocks the queue for ever.
+The check leaves out the null block, the drafter's share of each block, and on 0.25.1rc1 the steps
+in flight. So a server can start with a cache in which such a request does not fit, and that request
+blocks the queue for ever.
 """
 
 from collections.abc import Callable
 
 from dsv4_patch.overlay import Moment, Patch
 from dsv4_patch.overlay.evidence import Evidence, has
+from dsv4_patch.overlay.instances import swapped
 from dsv4_patch.patches._adapters.config import VllmConfig
-from dsv4_patch.patches._adapters.kv_cache import KVCacheGroup
+from dsv4_patch.patches._adapters.kv_cache import KVCacheGroup, uncounted_steps_in_flight
 from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
 from dsv4_patch.patches._servers import compresses_its_cache
 
@@ -19,7 +21,7 @@ _ESTIMATE = "_max_memory_usage_bytes_from_groups"
 
 patch = Patch(
     "longest-request",
-    symptom="with a drafter, a KV cache that just passes vllm's check stalls on a long request.",
+    symptom="a KV cache that just passes vllm's check stalls on a long request.",
     releases={"vllm-ascend": ">=0.20.2rc1,<0.35.0rc1"},
     upstream="fixed in 0.35.0rc1",
     delete_when="no release before 0.35.0rc1 is supported",
@@ -65,6 +67,9 @@ def count_what_is_allocated(
     is_overridden = config.cache_config.num_gpu_blocks_override is not None
     if not (is_packed and compresses_its_cache(config)) or is_overridden:
         return stock
-    blocks = 1 + sum(spec.max_memory_usage_pages(config) for spec in specs)
+    limits = config.scheduler_config
+    in_flight = limits.max_num_batched_tokens * (1 + uncounted_steps_in_flight(config))
+    with swapped(limits, "max_num_batched_tokens", in_flight):
+        blocks = 1 + sum(spec.max_memory_usage_pages(config) for spec in specs)
     block_bytes = _AMPLE_BYTES // allocate(config, groups, _AMPLE_BYTES).num_blocks
     return max(stock, int(blocks * block_bytes))
