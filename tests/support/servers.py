@@ -40,6 +40,11 @@ class Servers(ExitStack):
     def since(self, vllm_minor):
         return int(RECIPES[self.name].vllm.split(".")[1]) >= vllm_minor
 
+    def mtp(self, drafts):
+        """For more than one draft token, the proposers of these releases need this block size."""
+        needs_128 = self.since(20) and not self.since(23)
+        return (*mtp(drafts), *(("--block-size", "128") if needs_128 else ()))
+
     @property
     def has_call_grammar(self):
         return self.since(24)
@@ -86,7 +91,7 @@ class Servers(ExitStack):
         model = write_model(self._folder / "july", TINY_V4)
         (model / "encoding").mkdir(exist_ok=True)
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
-        flags = (*SMALL, *mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
+        flags = (*SMALL, *self.mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
         flags += PROBE_ON_REQUEST
         return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
 
@@ -94,7 +99,7 @@ class Servers(ExitStack):
     def stock(self):
         """The nearest that stock comes to the production line."""
         if not self.is_rc3:
-            return self._start(self.v4, (*SMALL, *mtp(3), *_NOT_ASYNC, *V4_FLAGS), STOCK)
+            return self._start(self.v4, (*SMALL, *self.mtp(3), *_NOT_ASYNC, *V4_FLAGS), STOCK)
         parser = ("--enable-auto-tool-choice", "--tool-call-parser", "deepseek_v32")
         model = write_model(self._folder / "templated", TINY_V4, PLAIN_TEMPLATE)
         return self._start(model, (*SMALL, *mtp(1), "--async-scheduling", *parser), STOCK)

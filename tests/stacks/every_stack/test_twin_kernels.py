@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from devkit.server import FORK, dspark, mtp
+from devkit.server import FORK, dspark
 from devkit.twin import TOLERANCE, W8A8, fused_kernels, random_prompts, serve_on_twin
 from support.launching import PATCHED
 from support.twin import PAGED
@@ -24,7 +24,7 @@ def kernels_that_are_on(server):
 def test_fp32_logits_and_drafts_match_the_oracle(stack, twin, oracle):
     """The indexer's kernels write int8, and so are off here."""
     has_dspark = stack.since(25)
-    flags = (*PAGED, "--max-model-len", "512", *(dspark(5) if has_dspark else mtp(2)))
+    flags = (*PAGED, "--max-model-len", "512", *(dspark(5) if has_dspark else stack.mtp(2)))
     with twin(flags, PATCHED | fused_kernels(), ("--dspark",) if has_dspark else ()) as server:
         run = server.generate(random_prompts(140, 300), 8)
     expected = {*IN_ATTENTION, "clamped_swiglu", "hc_head"}

@@ -2,7 +2,6 @@
 
 import pytest
 
-from devkit.server import mtp
 from devkit.twin import TOLERANCE, W8A8, graph_mode, random_prompts
 from support.launching import without
 from support.twin import CLEARLY_WRONG, PAGED, drafts_that_a_profile_shows, has_mixed_batch
@@ -35,10 +34,7 @@ def test_unfused_experts_are_limited_only_with_the_patch(twin, oracle):
 def test_float_weights_and_mtp(stack, twin, oracle):
     """The V2 runner's drafter is not on the twin."""
     has_drafter = not stack.since(31)
-    flags = (*PAGED, "--max-model-len", "512", *(mtp(3) if has_drafter else ()))
-    if not stack.since(23):
-        # Their proposer knows no other size.
-        flags += ("--block-size", "128")
+    flags = (*PAGED, "--max-model-len", "512", *(stack.mtp(3) if has_drafter else ()))
     with twin(flags) as server:
         # Stock blanks the drafter's row for position 0, which these have left behind.
         runs = [server.generate(random_prompts(*each), 14) for each in ((140, 245, 300), (498,))]
