@@ -37,11 +37,14 @@ def soak_plan(release: str) -> dict[str, dict[str, Any]]:
     minor, sync = _minor(release), synchronous(release)
     tight, roomy = (0.6, 4) if release == RC3 else (11, 60)
     small_blocks = ("--block-size", "32") if minor > 20 else ()
-    long_drafts = dspark(5) if minor >= 25 else mtp(3)
+    long_drafts: tuple[str, ...] = dspark(5) if minor >= 25 else mtp(3)
+    # Before 0.23.0rc1, several draft tokens need large blocks.
+    if minor >= 23:
+        long_drafts += small_blocks
     servers = {
         "async, tight": ((*ASYNC, *mtp(2)), tight),
         "sync, by priority": ((*sync, *mtp(3), *PRIORITY), roomy),
-        "async, long drafts": ((*ASYNC, *long_drafts, *small_blocks, *PRIORITY), roomy),
+        "async, long drafts": ((*ASYNC, *long_drafts, *PRIORITY), roomy),
         "sync, tight, no drafts": ((*sync, *small_blocks), tight),
     }
     return {
