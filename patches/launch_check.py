@@ -32,7 +32,6 @@ def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any)
     logger.info("dsv4-patch %s", summary(overlay))
     for warning in guard(overlay, config):
         logger.warning(warning)
-    guard_with_trials(overlay, config, Moment.CONFIG_BUILT, config)
     return config
 
 

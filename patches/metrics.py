@@ -41,8 +41,13 @@ patch.uses("vllm.v1.engine.core_client:AsyncMPClient.call_utility_async", "metho
 
 @after_the_engine_starts(patch)
 def answer_api_servers(core: EngineCore) -> None:
-    if _is_patched(core.vllm_config):
-        _ASK_ENGINE.add(core, partial(_states_in_the_engine, core))
+    if not _is_patched(core.vllm_config):
+        return
+    # Later, the workers may be busy with another API server's requests.
+    has_patched_workers = current_overlay().changes_workers(core.vllm_config)
+    answers = ask_workers(core, _states_here).values() if has_patched_workers else ()
+    in_workers = list(filter(None, answers))
+    _ASK_ENGINE.add(core, lambda: states_of_server([_states_here(), *in_workers]))
 
 
 @patch.wraps(SERVE_HTTP, pinned=False)
@@ -60,12 +65,6 @@ async def publish_and_serve(
 
 def _states_here() -> dict[str, str]:
     return states_in(current_overlay())
-
-
-def _states_in_the_engine(core: EngineCore) -> dict[str, str]:
-    has_patched_workers = current_overlay().changes_workers(core.vllm_config)
-    workers = ask_workers(core, _states_here).values() if has_patched_workers else ()
-    return states_of_server([_states_here(), *filter(None, workers)])
 
 
 async def _states_in_the_server(app: HttpApp) -> dict[str, str]:

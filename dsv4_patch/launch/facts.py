@@ -15,8 +15,8 @@ from dsv4_patch.launch.options import (
     Options,
     Unresolved,
 )
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.release import InstalledRelease
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.overlay import Overlay
 
 # Some features have a key in --additional-config and also variables, of which the newest is first.
@@ -146,7 +146,7 @@ class LaunchFacts(ABC):
     @property
     def has_flashcomm(self) -> bool:
         return bool(self.feature("enable_flashcomm1")) or (
-            self.release.has(Probe.SHARED_EXPERT_DP_SETS_FLASHCOMM)
+            self.release.has(Trait.SHARED_EXPERT_DP_SETS_FLASHCOMM)
             and bool(self.feature("enable_shared_expert_dp"))
             and self.is_expert_parallel
             and self.parallel_size("tensor") > 1
@@ -177,7 +177,7 @@ class LaunchFacts(ABC):
             return None
         # vllm may turn `mtp` into `dspark` because of the folder's name.
         may_change = method == "mtp" and "dspark" in model.lower()
-        return None if may_change and self.release.has(Probe.DSPARK) else method
+        return None if may_change and self.release.has(Trait.DSPARK) else method
 
     def _speculative(self, key: str) -> Any:
         return self.options.get(f"{SPECULATIVE_CONFIG}.{key}") or self.options.get(f"--spec-{key}")
@@ -191,9 +191,9 @@ class LaunchFacts(ABC):
     @property
     def block_size(self) -> int:
         """The block size that vllm-ascend chooses for V4."""
-        if not self.release.has(Probe.SEVERAL_BLOCK_SIZES):
+        if not self.release.has(Trait.SEVERAL_BLOCK_SIZES):
             return 128
-        given = self.options.number("--block-size", 32 if self.release.has(Probe.V1_RUNNER) else 64)
+        given = self.options.number("--block-size", 32 if self.release.has(Trait.V1_RUNNER) else 64)
         return given if given in (32, 64, 128) else 32
 
     @property

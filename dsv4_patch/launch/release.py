@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import find_spec
 
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.schema import Classes, Flag, classes_in, flags_in, strings_in
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.seams import Seam, Symbol
 from dsv4_patch.overlay.source import Upstream
 
@@ -31,17 +31,17 @@ class InstalledRelease:
 
     def __init__(self, upstream: Upstream) -> None:
         self.upstream = upstream
-        self._probes: dict[Probe, bool] = {}
+        self._traits: dict[Trait, bool] = {}
         self._is_read: dict[str, bool] = {}
 
-    def has(self, probe: Probe) -> bool:
-        if probe not in self._probes:
-            self._probes[probe] = probe.is_found(self.upstream)
-        return self._probes[probe]
+    def has(self, trait: Trait) -> bool:
+        if trait not in self._traits:
+            self._traits[trait] = trait.is_found(self.upstream)
+        return self._traits[trait]
 
-    def table(self, probe: Probe) -> dict[str, ast.expr]:
-        """The entries of the dict that the probe names."""
-        values = (getattr(each, "value", None) for each in self._probed(probe))
+    def table(self, trait: Trait) -> dict[str, ast.expr]:
+        """The entries of the dict that the trait names."""
+        values = (getattr(each, "value", None) for each in self._code_of(trait))
         return {
             str(key.value): value
             for table in values
@@ -65,14 +65,14 @@ class InstalledRelease:
     @cached_property
     def flags(self) -> dict[str, Flag]:
         """The flags of `vllm serve`. Empty if the parser is not where any known release has it."""
-        has_inverses = self.has(Probe.ENABLE_AND_DISABLE_FLAGS)
+        has_inverses = self.has(Trait.ENABLE_AND_DISABLE_FLAGS)
         found = flags_in(self._modules(*_PARSER_MODULES), self.config_classes, has_inverses)
         return found if {"--port", "--tensor-parallel-size"} <= found.keys() else {}
 
     @cached_property
     def variables(self) -> dict[str, str | None]:
         """The variables in both projects' tables, each with `int` or `float` if it is read so."""
-        entries = self.table(Probe.VLLM_VARIABLES) | self.table(Probe.ASCEND_VARIABLES)
+        entries = self.table(Trait.VLLM_VARIABLES) | self.table(Trait.ASCEND_VARIABLES)
         return {name: _number_type(ast.unparse(reader)) for name, reader in entries.items()}
 
     def reads_variables(self, *names: str) -> set[str]:
@@ -96,7 +96,7 @@ class InstalledRelease:
     @property
     def validates_keys(self) -> bool:
         """Whether pydantic validates --additional-config, as it does from 0.30 on."""
-        return self.has(Probe.DECLARES_ADDITIONAL_KEYS)
+        return self.has(Trait.DECLARES_ADDITIONAL_KEYS)
 
     @cached_property
     def rejects_unknown_keys(self) -> bool:
@@ -107,7 +107,7 @@ class InstalledRelease:
         """The keys that are read at the top level of --additional-config."""
         if self.validates_keys:
             # vllm-ascend reads the keys in these tables itself, and validates the rest.
-            tables = self._probed(Probe.UNVALIDATED_KEYS) + self._probed(Probe.OBSERVABILITY_KEYS)
+            tables = self._code_of(Trait.UNVALIDATED_KEYS) + self._code_of(Trait.OBSERVABILITY_KEYS)
             declared = set(self.ascend_config_classes["AscendConfig"])
             return declared.union(*map(strings_in, tables)) - {"model_config"}
         texts = (*self._ascend_sources, *self._sources("vllm", b"additional_config"))
@@ -131,8 +131,8 @@ class InstalledRelease:
         """Whether vllm-ascend has this name as a string anywhere."""
         return any(f'"{name}"'.encode() in text for text in self._ascend_sources)
 
-    def _probed(self, probe: Probe) -> list[ast.AST]:
-        symbol = self.upstream.find(probe.value) if isinstance(probe.value, Seam) else None
+    def _code_of(self, trait: Trait) -> list[ast.AST]:
+        symbol = self.upstream.find(trait.value) if isinstance(trait.value, Seam) else None
         return self.upstream.definitions(symbol) if symbol else []
 
     def _modules(self, *names: str) -> list[ast.AST]:

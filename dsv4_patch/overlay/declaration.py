@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dsv4_patch.overlay.evidence import Evidence, Has
 from dsv4_patch.overlay.instances import InstanceEdit
 from dsv4_patch.overlay.seams import Seam, Symbol
-from dsv4_patch.overlay.trials import FaultProbe, Moment, Observe, Trial
+from dsv4_patch.overlay.trials import Moment, Observe, Probe, Trial
 from dsv4_patch.overlay.wrappers import wrap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -82,7 +82,7 @@ class Patch:
     interfaces: dict[Seam, tuple[str, ...]] = field(default_factory=dict, init=False)
     statements: list[Has] = field(default_factory=list, init=False)
     effect_checks: list[Trial] = field(default_factory=list, init=False)
-    probe: FaultProbe | None = field(default=None, init=False)
+    probe: Probe | None = field(default=None, init=False)
 
     @property
     def evidence(self) -> str:
@@ -138,7 +138,7 @@ class Patch:
         """
 
         def declare(observe: Observe) -> Observe:
-            self.probe = FaultProbe(moment, observe, is_whole_fault)
+            self.probe = Probe(moment, observe, is_whole_fault)
             return observe
 
         return declare

@@ -16,8 +16,6 @@ Observe = Callable[[Any], str | None]
 class Moment(Enum):
     """When a trial runs, and what it is given. All come before the first request."""
 
-    # vllm's config, in the process that has built it.
-    CONFIG_BUILT = "config"
     # vllm-ascend's worker, after it has loaded the model and made its profiling run.
     MODEL_LOADED = "worker"
     # The engine core, once it has its scheduler.
@@ -33,7 +31,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class FaultProbe(Trial):
+class Probe(Trial):
     # Whether the patch is not needed if the probe finds no fault without it.
     is_whole_fault: bool
 

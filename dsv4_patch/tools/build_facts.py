@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from dsv4_patch.launch.probes import Probe
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.agreement import source_digest
 from dsv4_patch.overlay.matching import broken_interfaces, fingerprints
@@ -29,7 +29,7 @@ def describe_build(upstream: Upstream) -> dict[str, Any]:
         "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
         "card": built_for(upstream),
         "sources": {name: _describe_source(folder) for name, folder in upstream.roots.items()},
-        "launch_probes": _launch_probes(upstream),
+        "traits": _traits(upstream),
     }
 
 
@@ -52,9 +52,9 @@ def describe_mismatch(patch: Patch, upstream: Upstream) -> dict[str, Any] | None
         return None
 
 
-def _launch_probes(upstream: Upstream) -> list[str] | None:
+def _traits(upstream: Upstream) -> list[str] | None:
     try:
-        return [probe.name for probe in Probe if probe.is_found(upstream)]
+        return [trait.name for trait in Trait if trait.is_found(upstream)]
     except SyntaxError:
         return None
 

@@ -10,12 +10,12 @@ from datetime import date
 import pytest
 
 from devkit.cache import REPO
-from devkit.compat import probes
+from devkit.compat import traits
 from devkit.compat.accept import accepted, checked_releases
 from devkit.compat.release import Release
 from devkit.compat.table import SUPPORT_PAGE, support_page
 from devkit.image import copy_checkout
-from dsv4_patch.launch.probes import Probe
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.discovery import discover, lock_path
 from dsv4_patch.overlay.lock import read_lock
 from dsv4_patch.overlay.matching import left_out
@@ -67,7 +67,7 @@ def test_every_listed_release_is_compatible_and_the_lock_is_what_accept_would_wr
             continue
         release = Release.named(name)
         assert (release.model, accepted(lock, patches, release, name)) == (model, lock), name
-        assert probes.found_in(release) == probes.recorded()[name], name
+        assert traits.found_in(release) == traits.recorded()[name], name
 
 
 def test_no_patch_is_unverified_on_a_listed_release_and_each_record_names_a_test():
@@ -213,8 +213,8 @@ def test_a_commit_in_a_clone_is_checked_and_can_be_named(tmp_path):
     assert re.search(r"\| vendor-image \| \w{10} \| 0.23.0", (repo / "docs/support.md").read_text())
 
 
-def test_every_probe_is_found_in_some_release():
-    assert set().union(*probes.recorded().values()) == {probe.name for probe in Probe}
+def test_every_trait_is_found_in_some_release():
+    assert set().union(*traits.recorded().values()) == {trait.name for trait in Trait}
 
 
 def test_a_reworded_error_that_a_launch_rule_looks_for_is_drift(tree, tmp_path):

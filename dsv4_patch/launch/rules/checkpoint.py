@@ -11,8 +11,8 @@ from dsv4_patch.checkpoint.revision import REVISION_VARIABLE, UnknownRevision, d
 from dsv4_patch.checkpoint.shards import read_header
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, note, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import LAUNCH_OR_CHECKPOINT, rule, v4_checkpoint
+from dsv4_patch.launch.traits import Trait
 
 _FLOAT_DTYPES = ("F32", "BF16", "F16")
 _USE_A_CONVERSION = "use a ModelSlim W8A8 or W4A8 conversion, with --quantization ascend"
@@ -73,9 +73,9 @@ def fp8_or_fp4_weights(facts: LaunchFacts) -> Iterator[Finding]:
     elif facts.card != "A5":
         cause = f"{what}, which an {facts.card} cannot run: only an Ascend 950 can"
         yield error(cause, _USE_A_CONVERSION)
-    elif stored is NVFP4 or (stored is ALL_FP8 and has(Probe.NEEDS_FP4_EXPERTS)):
+    elif stored is NVFP4 or (stored is ALL_FP8 and has(Trait.NEEDS_FP4_EXPERTS)):
         yield error(f"{what}, which this vllm-ascend cannot load", "use DeepSeek's own checkpoint")
-    elif has(Probe.PLATFORM) and not (stored.is_modelslim or has(Probe.LOADS_FP8)):
+    elif has(Trait.PLATFORM) and not (stored.is_modelslim or has(Trait.LOADS_FP8)):
         yield error(f"{what}, which this release cannot load", "use vllm-ascend 0.23.0 or later")
 
 
@@ -102,7 +102,7 @@ def grouped_w4a8(facts: LaunchFacts) -> Iterator[Finding]:
     checkpoint = facts.checkpoint
     is_grouped = checkpoint.description.get("group_size")
     is_4_bit = checkpoint.number_format.expert_bytes < 1
-    if is_grouped and is_4_bit and facts.release.has(Probe.REFUSES_GROUPED_W4A8):
+    if is_grouped and is_4_bit and facts.release.has(Trait.REFUSES_GROUPED_W4A8):
         cause = "its W4A8 weights have a group_size, which this release refuses"
         yield error(cause, "use a per-channel conversion")
 
@@ -135,7 +135,7 @@ def rotation_file(facts: LaunchFacts) -> Iterator[Finding]:
         else:
             yield note(f"it was rotated by QuaRot, and {name} is whole")
     elif checkpoint.description and checkpoint.is_rotated:
-        is_checked = facts.release.has(Probe.REFUSES_UNDECLARED_ROTATION)
+        is_checked = facts.release.has(Trait.REFUSES_UNDECLARED_ROTATION)
         yield (error if is_checked and facts.speculative_method == "dspark" else warning)(
             f"{DESCRIPTION_FILE} does not declare the QuaRot file {ROTATION_FILE} for DSpark",
             "name it at optional.quarot.rotation_map.global_rotation, or get a later revision",
@@ -161,7 +161,7 @@ def quantization_flag(facts: LaunchFacts) -> Iterator[Finding]:
                 f"{stored.name}",
                 "remove the flag, or use a ModelSlim conversion",
             )
-    elif stored.is_modelslim and (given or not facts.release.has(Probe.DETECTS_QUANTIZATION)):
+    elif stored.is_modelslim and (given or not facts.release.has(Trait.DETECTS_QUANTIZATION)):
         yield error(f"{stored.name} weights need --quantization ascend here", "add it", absent=True)
 
 

@@ -6,8 +6,8 @@ from dsv4_patch.checkpoint.drafter import drafter_of, missing_copies
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
 from dsv4_patch.launch.options import SPECULATIVE_CONFIG
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import LAUNCH_OR_CHECKPOINT, Stage, rule, v4, v4_checkpoint
+from dsv4_patch.launch.traits import Trait
 
 NO_DRAFTER = f"remove {SPECULATIVE_CONFIG}"
 _PATCH = "drafter-check"
@@ -38,7 +38,7 @@ def wrong_method(facts: LaunchFacts) -> Finding | None:
     if not (method := facts.own_drafter):
         return None
     drafter = drafter_of(facts.config, tensors_to_load(facts))
-    has_dspark = facts.release.has(Probe.DSPARK)
+    has_dspark = facts.release.has(Trait.DSPARK)
     use_dspark = f'{NO_DRAFTER}, or use "method": "dspark"'
     if not has_dspark:
         use_dspark += " on vllm-ascend 0.26.0rc1 or later"
@@ -76,7 +76,7 @@ def rotated_drafter(facts: LaunchFacts) -> Iterator[Finding]:
 
 @rule(v4, enforced_by=_PATCH, holds_without_patch=True)
 def mtp_block_size(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.speculative_method != "mtp" or not facts.release.has(Probe.PROPOSER_ASSUMES_BLOCK_128):
+    if facts.speculative_method != "mtp" or not facts.release.has(Trait.PROPOSER_ASSUMES_BLOCK_128):
         return
     if facts.speculative_tokens > 1 and facts.block_size != _ASSUMED_BLOCK_SIZE:
         yield error(
@@ -89,7 +89,7 @@ def mtp_block_size(facts: LaunchFacts) -> Iterator[Finding]:
 
 @rule(v4_checkpoint, areas=LAUNCH_OR_CHECKPOINT)
 def dspark_tokens(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.own_drafter != "dspark" or not facts.release.has(Probe.DSPARK_NEEDS_WHOLE_BLOCK):
+    if facts.own_drafter != "dspark" or not facts.release.has(Trait.DSPARK_NEEDS_WHOLE_BLOCK):
         return
     if facts.speculative_tokens < (fewest := facts.config.get("dspark_block_size", 0)):
         cause = f"this vllm's DSpark needs a num_speculative_tokens of {fewest} or more"

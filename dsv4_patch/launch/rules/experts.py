@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dsv4_patch.checkpoint.number_format import FLOAT, takes_int8_activations
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import LAUNCH_OR_CHECKPOINT, rule
+from dsv4_patch.launch.traits import Trait
 
 _PATCH = "routed-expert-limit"
 
@@ -46,7 +46,7 @@ def fused_decode_op(facts: LaunchFacts) -> Iterator[Finding]:
 
 def fused_decode_findings(facts: LaunchFacts, patch: str) -> Iterator[Finding]:
     """Reports fused MC2 = 2, whose op has no SwiGLU limit. `patch` is the one that avoids it."""
-    if not facts.release.has(Probe.FUSED_DECODE_OP) or facts.feature("enable_fused_mc2") != 2:
+    if not facts.release.has(Trait.FUSED_DECODE_OP) or facts.feature("enable_fused_mc2") != 2:
         return
     cause = "the decode op of fused MC2 = 2 applies no SwiGLU limit"
     if facts.is_patched(patch):
@@ -60,7 +60,7 @@ def fused_mc2_with_overlap(facts: LaunchFacts) -> Iterator[Finding]:
     if (
         facts.feature("enable_fused_mc2")
         and facts.feature("multistream_overlap_shared_expert")
-        and facts.release.has(Probe.FUSED_MC2_STOPS_OVERLAP)
+        and facts.release.has(Trait.FUSED_MC2_STOPS_OVERLAP)
     ):
         yield warning(
             "fused MC2 (enable_fused_mc2) switches multistream_overlap_shared_expert off",

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule
+from dsv4_patch.launch.traits import Trait
 
 _GRAPH_MODE = "--compilation-config.cudagraph_mode"
 
@@ -26,7 +26,7 @@ def eager_with_graph_settings(facts: LaunchFacts) -> Iterator[Finding]:
 def speculative_tokens_with_flashcomm(facts: LaunchFacts) -> Iterator[Finding]:
     """A graph's size must be a multiple of both the tokens per request and the tensor ranks."""
     has = facts.release.has
-    if not has(Probe.GRAPHS_FOLLOW_FLASHCOMM) or has(Probe.ALIGNS_GRAPH_SIZES):
+    if not has(Trait.GRAPHS_FOLLOW_FLASHCOMM) or has(Trait.ALIGNS_GRAPH_SIZES):
         return
     if not facts.has_flashcomm or facts.speculative_tokens <= 0:
         return
@@ -46,5 +46,5 @@ def _decodes_in_full_graphs(facts: LaunchFacts) -> bool:
         return False
     mode = str(options.get(_GRAPH_MODE, "FULL_AND_PIECEWISE")).upper()
     if mode == "FULL_AND_PIECEWISE":
-        return not facts.release.has(Probe.DOWNGRADES_MIXED_GRAPHS)
+        return not facts.release.has(Trait.DOWNGRADES_MIXED_GRAPHS)
     return mode.startswith("FULL")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule, v4
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.settings import SWITCH
 
 _THREADS = "--model-loader-extra-config.enable_multithread_load"
@@ -26,7 +26,7 @@ def multithread_load_type(facts: LaunchFacts) -> Iterator[Finding]:
         return
     cause = f"enable_multithread_load is {value!r}, and not a boolean"
     fix = "write true or false without quotes"
-    if facts.release.has(Probe.THREADS_MUST_BE_BOOLEAN):
+    if facts.release.has(Trait.THREADS_MUST_BE_BOOLEAN):
         yield error(f"{cause}, which this vllm refuses", fix)
     else:
         yield warning(f"{cause}: any string counts as true, and vllm 0.24 refuses it", fix)
@@ -37,5 +37,5 @@ def multithread_load_strategy(facts: LaunchFacts) -> Iterator[Finding]:
     strategy = facts.options.get("--safetensors-load-strategy", "lazy")
     if strategy != "lazy" and facts.options.get(_THREADS):
         cause = f"enable_multithread_load does not work with --safetensors-load-strategy {strategy}"
-        is_refused = facts.release.has(Probe.THREADS_NEED_LAZY_LOADING)
+        is_refused = facts.release.has(Trait.THREADS_NEED_LAZY_LOADING)
         yield (error if is_refused else warning)(cause, "remove one of them")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import Stage, rule
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.models.longcat import FLASH, LITE
 from dsv4_patch.overlay.matching import State
 
@@ -32,7 +32,7 @@ def longcat_release(facts: LaunchFacts) -> Iterator[Finding]:
 
 @_release_rule
 def longcat_drafter(facts: LaunchFacts) -> Iterator[Finding]:
-    runs_patched = facts.release.has(Probe.OWN_MLA_CONSTRUCTOR) and not _wrong_release(facts)
+    runs_patched = facts.release.has(Trait.OWN_MLA_CONSTRUCTOR) and not _wrong_release(facts)
     if runs_patched and facts.own_drafter:
         yield error("vllm-ascend cannot build LongCat's drafter", 'use "method": "ngram", or none')
 
@@ -53,7 +53,7 @@ def _wrong_release(facts: LaunchFacts) -> Finding | None:
     if _lite(facts) and _is_not_for_this_release(facts, "longcat-ngram"):
         return error("LongCat-Flash-Lite runs only on vllm-ascend 0.26.0rc1", "use that release")
     # vllm-ascend's own constructor for MLA attention cannot build a LongCat without our patches.
-    needs_patches = facts.release.has(Probe.OWN_MLA_CONSTRUCTOR)
+    needs_patches = facts.release.has(Trait.OWN_MLA_CONSTRUCTOR)
     if needs_patches and _is_not_for_this_release(facts, "longcat-zero-experts"):
         return error("this release cannot run LongCat-Flash", "use vllm-ascend 0.26.0rc1 or 0.23.0")
     return None

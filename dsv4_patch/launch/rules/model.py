@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import Stage, rule
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.declaration import ENGINE_GROUP
 
 
@@ -16,10 +16,10 @@ from dsv4_patch.overlay.declaration import ENGINE_GROUP
     areas=("install",),
 )
 def v4_model(facts: LaunchFacts) -> Iterator[Finding]:
-    if not facts.release.has(Probe.V4_MODEL):
+    if not facts.release.has(Trait.V4_MODEL):
         skipping = facts.overlay.settings.also_skipping([ENGINE_GROUP])
         yield error(
-            f"this vllm-ascend has no DeepSeek-V4 model in {Probe.V4_MODEL.value}, so the model's "
+            f"this vllm-ascend has no DeepSeek-V4 model in {Trait.V4_MODEL.value}, so the model's "
             "patches cannot apply",
             "use 0.13.0rc3, or 0.20.2rc1 or later; or, if this build keeps its model elsewhere, "
             f"upgrade dsv4-patch, or set {skipping} to patch only the front end",

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
 from dsv4_patch.launch.options import ADDITIONAL_CONFIG, Unresolved
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule, v4, v4_checkpoint
+from dsv4_patch.launch.traits import Trait
 
 _FLASHCOMM = "FlashComm1 (VLLM_ASCEND_ENABLE_FLASHCOMM1 or enable_flashcomm1)"
 # V4-Pro's sizes. Each is a multiple of V4-Flash's, so what does not divide it fits no published V4.
@@ -29,14 +29,14 @@ def flashcomm_needs_expert_parallel(facts: LaunchFacts) -> Iterator[Finding]:
 
 def _flashcomm_needs(facts: LaunchFacts, setting: str) -> Finding:
     cause, fix = f"{_FLASHCOMM} needs {setting}", "add that, or turn FlashComm1 off"
-    if facts.release.has(Probe.CHECKS_FLASHCOMM):
+    if facts.release.has(Trait.CHECKS_FLASHCOMM):
         return error(cause, fix, absent=True)
     return warning(f"{cause}, and is switched off without it", fix)
 
 
 @rule(v4)
 def dsa_cp_needs_flashcomm(facts: LaunchFacts) -> Iterator[Finding]:
-    is_checked = facts.release.has(Probe.DSA_CP_NEEDS_FLASHCOMM)
+    is_checked = facts.release.has(Trait.DSA_CP_NEEDS_FLASHCOMM)
     if is_checked and facts.feature("enable_dsa_cp") and not facts.has_flashcomm:
         cause = f"on this release, enable_dsa_cp needs {_FLASHCOMM}"
         yield error(cause, "export VLLM_ASCEND_ENABLE_FLASHCOMM1=1, or remove it", absent=True)
@@ -44,7 +44,7 @@ def dsa_cp_needs_flashcomm(facts: LaunchFacts) -> Iterator[Finding]:
 
 @rule(v4)
 def dsa_cp_excludes_pcp(facts: LaunchFacts) -> Iterator[Finding]:
-    is_checked = facts.release.has(Probe.DSA_CP_EXCLUDES_PCP)
+    is_checked = facts.release.has(Trait.DSA_CP_EXCLUDES_PCP)
     if is_checked and facts.feature("enable_dsa_cp") and facts.parallel_size("prefill-context") > 1:
         cause = "enable_dsa_cp does not work with --prefill-context-parallel-size"
         yield error(cause, "remove enable_dsa_cp")

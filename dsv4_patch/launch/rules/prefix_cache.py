@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
 from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.settings import ENABLE
 
 GROUP = "prefix-cache"
@@ -88,7 +88,7 @@ def prefix_cache_with_balancing(facts: LaunchFacts) -> Iterator[Finding]:
 @_partial_blocks_rule
 def prefix_cache_with_v2_runner(facts: LaunchFacts) -> Iterator[Finding]:
     """The V2 runner has been proved only on the releases that have no other."""
-    if facts.release.has(Probe.V1_RUNNER) and facts.asks_for_v2_runner:
+    if facts.release.has(Trait.V1_RUNNER) and facts.asks_for_v2_runner:
         yield unproved("this release's V2 model runner")
 
 

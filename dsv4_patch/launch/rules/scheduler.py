@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dsv4_patch.cache.layout import C128_RATIO
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule, v4
+from dsv4_patch.launch.traits import Trait
 
 _RETENTION_FLAG = "--prefix-cache-retention-interval"
 _RETENTION_VARIABLE = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
@@ -14,7 +14,7 @@ _RETENTION_VARIABLE = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
 
 @rule()
 def balance_scheduling(facts: LaunchFacts) -> Iterator[Finding]:
-    is_checked = facts.has_balance_scheduling and facts.release.has(Probe.BALANCE_NEEDS_MIXED_NODE)
+    is_checked = facts.has_balance_scheduling and facts.release.has(Trait.BALANCE_NEEDS_MIXED_NODE)
     if is_checked and facts.kv_role in ("kv_producer", "kv_consumer"):
         yield error(
             f"balance scheduling does not work on a {facts.kv_role} node",
@@ -28,9 +28,9 @@ def recompute_scheduler(facts: LaunchFacts) -> Iterator[Finding]:
         return
     fix = "keep it on decode nodes only, whose kv_role is kv_consumer"
     if facts.kv_role == "kv_producer":
-        if facts.release.has(Probe.RECOMPUTE_IGNORED_ON_PREFILL):
+        if facts.release.has(Trait.RECOMPUTE_IGNORED_ON_PREFILL):
             yield warning("recompute_scheduler_enable is ignored on a prefill node", fix)
-    elif facts.release.has(Probe.RECOMPUTE_REFUSED_ON_MIXED):
+    elif facts.release.has(Trait.RECOMPUTE_REFUSED_ON_MIXED):
         cause = "recompute_scheduler_enable is refused where prefill and decode share a node"
         yield error(cause, fix, absent=True)
 
@@ -39,7 +39,7 @@ def recompute_scheduler(facts: LaunchFacts) -> Iterator[Finding]:
 def block_size(facts: LaunchFacts) -> Iterator[Finding]:
     given = facts.options.number("--block-size", facts.block_size)
     if given != facts.block_size:
-        sizes = "32, 64 or 128" if facts.release.has(Probe.SEVERAL_BLOCK_SIZES) else "128"
+        sizes = "32, 64 or 128" if facts.release.has(Trait.SEVERAL_BLOCK_SIZES) else "128"
         yield warning(f"--block-size {given} is replaced by {facts.block_size}", f"use {sizes}")
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from packaging.version import Version
 from pypi_simple import DigestMismatchError, NoSuchProjectError
 
-from devkit.compat import probes
+from devkit.compat import traits
 from devkit.compat.accept import accepted, checked_releases, is_a_version, record_as_checked
 from devkit.compat.index import CouldNotCheck, latest, published
 from devkit.compat.release import Release
@@ -125,7 +125,7 @@ def _accept(patches: Sequence[Patch], chosen: list[Chosen]) -> None:
         lock = accepted(lock, patches, release, name, release.is_published or is_same_tree)
     write_lock(lock_path(), lock)
     for name, (release, _, commit) in named.items():
-        probes.record(name, release)
+        traits.record(name, release)
         if release.is_published:
             record_as_checked(release)
         elif commit:

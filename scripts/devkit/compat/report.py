@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from devkit.compat import probes
+from devkit.compat import traits
 from devkit.compat.drift import diffs
 from devkit.compat.release import Release
 from dsv4_patch.overlay import Patch
@@ -21,7 +21,7 @@ class Report:
         self._verdicts = {patch: match(patch, release.upstream, lock) for patch in patches}
         by_default = Overlay(patches, Settings(switched_on=True), release.upstream, lock)
         self._stoppers = [p.name for p in patches if p.model == V4 and by_default.stops_servers(p)]
-        self._rule_changes = list(probes.changes(release, patches, lock))
+        self._rule_changes = list(traits.changes(release, patches, lock))
 
     @property
     def starts(self) -> bool:
@@ -70,7 +70,7 @@ class Report:
         if self._rule_changes:
             yield "The launch rules get other answers from this source:"
             yield from (f"  {change}" for change in self._rule_changes)
-            yield "If these are only reworded or moved, update dsv4_patch/launch/probes.py."
+            yield "If these are only reworded or moved, update dsv4_patch/launch/traits.py."
         if self.starts:
             yield "Nothing in the source stops a V4 server."
         else:

@@ -6,10 +6,10 @@ from typing import Any
 from dsv4_patch.launch.facts import FALSE_WORDS
 from dsv4_patch.launch.finding import Finding, error, warning
 from dsv4_patch.launch.options import ADDITIONAL_CONFIG, Unresolved
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import rule
 from dsv4_patch.launch.schema import Classes, types_in
 from dsv4_patch.launch.shell.unknown import origins, readable
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.settings import SWITCH
 from dsv4_patch.tools.doctor.facts import DoctorFacts
 from dsv4_patch.tools.doctor.wording import use_nearest
@@ -17,9 +17,9 @@ from dsv4_patch.tools.doctor.wording import use_nearest
 _ADDED_BY_THE_OVERLAY = "deepseek_v4"
 # For each flag: vllm's table of its values, our patch that adds to the table, and other values.
 _REGISTRIES = {
-    "--tool-call-parser": (Probe.TOOL_PARSERS, "tool-parser", ()),
-    "--reasoning-parser": (Probe.REASONING_PARSERS, "reasoning-parser", ()),
-    "--tokenizer-mode": (Probe.TOKENIZER_MODES, "tokenizer-mode", ("auto", "slow")),
+    "--tool-call-parser": (Trait.TOOL_PARSERS, "tool-parser", ()),
+    "--reasoning-parser": (Trait.REASONING_PARSERS, "reasoning-parser", ()),
+    "--tokenizer-mode": (Trait.TOKENIZER_MODES, "tokenizer-mode", ("auto", "slow")),
 }
 _PLUGINS = {"--tool-parser-plugin", "--reasoning-parser-plugin"}
 _ALWAYS_JSON = (ADDITIONAL_CONFIG, "--model-loader-extra-config", "--hf-overrides")
@@ -89,8 +89,8 @@ def _check_document(facts: DoctorFacts, flag: str, owner: str | None) -> Iterato
     elif flag == ADDITIONAL_CONFIG:
         yield from _check_additional(facts, document)
     elif owner:
-        is_strict = release.has(Probe.FORBIDS_UNKNOWN_KEYS) or (
-            owner == "CompilationConfig" and release.has(Probe.FORBIDS_UNKNOWN_COMPILATION_KEYS)
+        is_strict = release.has(Trait.FORBIDS_UNKNOWN_KEYS) or (
+            owner == "CompilationConfig" and release.has(Trait.FORBIDS_UNKNOWN_COMPILATION_KEYS)
         )
         yield from _check_fields(flag, document, owner, release.config_classes, is_strict)
 

@@ -27,8 +27,8 @@ from vllm_ascend import _build_info, utils
 from vllm_ascend.ascend_config import init_ascend_config
 
 import torch_npu
-from dsv4_patch.launch.probes import Probe
 from dsv4_patch.launch.rule import discover_rules
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.settings import Settings
 from dsv4_patch.overlay.source import Upstream
@@ -120,7 +120,7 @@ AsyncEngineArgs(model=str(folder / "v4")).create_model_config()
 # Every launch would repeat this work.
 get_quantization_config("fp8")
 discover_rules()
-if not Probe.V1_RUNNER.is_found(overlay.upstream):
+if not Trait.V1_RUNNER.is_found(overlay.upstream):
     import_module("vllm_ascend.patch.worker")
 summary(overlay)
 gc.freeze()

@@ -32,7 +32,7 @@ _V1_RUNNER = "vllm_ascend.worker.model_runner_v1"
 _LOADER = "vllm.model_executor.model_loader.default_loader"
 
 
-class Probe(Enum):
+class Trait(Enum):
     # Modules and symbols that a release has
     V4_MODEL = Seam.parse("vllm_ascend.models.deepseek_v4")
     DSPARK = Seam.parse(

@@ -1,4 +1,4 @@
-"""Records what the launch rules' probes find in each release, and notices when that changes."""
+"""Records what the launch rules' traits find in each release, and notices when that changes."""
 
 import json
 from collections import Counter
@@ -7,21 +7,21 @@ from pathlib import Path
 
 from devkit.compat.accept import age
 from devkit.compat.release import Release
-from dsv4_patch.launch.probes import Probe
+from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.lock import Lock
 from dsv4_patch.overlay.matching import fingerprints, left_out
 
-_RECORD = Path(__file__).with_name("probes.json")
+_RECORD = Path(__file__).with_name("traits.json")
 
 
 def found_in(release: Release) -> set[str]:
-    return {probe.name for probe in Probe if probe.is_found(release.upstream)}
+    return {trait.name for trait in Trait if trait.is_found(release.upstream)}
 
 
 def recorded() -> dict[str, set[str]]:
-    """The names of the probes that were found in each accepted release."""
-    return {name: set(probes.split()) for name, probes in json.loads(_RECORD.read_bytes()).items()}
+    """The names of the traits that were found in each accepted release."""
+    return {name: set(traits.split()) for name, traits in json.loads(_RECORD.read_bytes()).items()}
 
 
 def record(name: str, release: Release) -> None:
@@ -31,7 +31,7 @@ def record(name: str, release: Release) -> None:
 
 
 def changes(release: Release, patches: Sequence[Patch], lock: Lock) -> Iterator[str]:
-    """Describes each probe whose answer differs from that of the most similar accepted release."""
+    """Describes each trait whose answer differs from that of the most similar accepted release."""
     records = recorded()
     try:
         found = found_in(release)
@@ -42,11 +42,11 @@ def changes(release: Release, patches: Sequence[Patch], lock: Lock) -> Iterator[
     except SyntaxError as error:
         yield f"{error.filename} cannot be parsed: {error.msg}"
         return
-    for probe in Probe:
-        if probe.name in records[name] - found:
-            yield f"{probe.name}: {name} has {probe.value}, and this release does not"
-        elif probe.name in found - records[name]:
-            yield f"{probe.name}: this release has {probe.value}, and {name} does not"
+    for trait in Trait:
+        if trait.name in records[name] - found:
+            yield f"{trait.name}: {name} has {trait.value}, and this release does not"
+        elif trait.name in found - records[name]:
+            yield f"{trait.name}: this release has {trait.value}, and {name} does not"
 
 
 def _matching_patches(release: Release, patches: Sequence[Patch], lock: Lock) -> Counter[str]:
