@@ -71,6 +71,11 @@ def set_routed_limit(moe: MoE, limit: float) -> None:
             mark_with_limit(module.moe_config, limit)
 
 
+def takes_the_layers_limit(method: CommMethod) -> bool:
+    """Whether this is 0.35.0rc1's DeepGEMM method, whose one kernel gets the limit from upstream."""
+    return type(method).__name__ == "DeepGemmFusedMC2CommImpl"
+
+
 def shared_activation(layer: FusedMoE) -> torch.nn.Module | None:
     """Returns the shared expert's activation. Another model's layer may have none."""
     return getattr(getattr(layer, "_shared_experts", None), "act_fn", None)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial, update_wrapper
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 from dsv4_patch.checkpoint import swiglu_limit
@@ -29,6 +30,7 @@ from dsv4_patch.patches._adapters.experts import (
     fused_mc2_mode,
     marked_limit,
     set_routed_limit,
+    takes_the_layers_limit,
     turn_fused_mc2_off,
 )
 from dsv4_patch.patches._adapters.runner import Worker
@@ -62,6 +64,11 @@ _METHODS = "vllm_ascend.ops.fused_moe.moe_comm_method"
 _RUN = f"{_METHODS}:MoECommMethod.fused_experts"
 patch.uses(f"{_METHODS}:_MoECommMethods")
 patch.uses(_RUN, "fused_experts_input")
+for _statement in (
+    "self.activation_clamp = moe.swiglu_limit",
+    "...(..., activation_clamp=self.activation_clamp)",
+):
+    patch.relies_on("vllm_ascend.ops.fused_moe.deepgemm_mega_moe", _statement, optional=True)
 avoid_the_fused_decode_op(patch)
 enforce_launch_rules(patch)
 
@@ -107,7 +114,8 @@ def check_every_method(worker: Worker) -> str | None:
     """A method that overrides `fused_experts` would run the experts without any check."""
     from vllm_ascend.ops.fused_moe.moe_comm_method import _MoECommMethods
 
-    return next(filter(None, (bypass(each, _RUN) for each in _MoECommMethods.values())), None)
+    methods = filterfalse(takes_the_layers_limit, _MoECommMethods.values())
+    return next(filter(None, (bypass(each, _RUN) for each in methods)), None)
 
 
 @patch.wraps(_RUN, pinned=False)

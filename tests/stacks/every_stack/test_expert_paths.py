@@ -63,6 +63,12 @@ def test_a_path_that_goes_unclamped_raises(cards, path):
     assert "add routed-expert-limit to VLLM_ASCEND_DSV4_SKIP" in patched
 
 
+def test_the_start_up_check_accepts_each_of_upstreams_methods_once_they_are_patched(cards):
+    patched, stock = cards["A3"]["every method"]
+    assert patched is None
+    assert "FusedMC2CommImpl has its own fused_experts" in stock
+
+
 @pytest.mark.releases("<0.24.0rc1")
 def test_fused_mc2_mode_2_decodes_with_plain_mc2(cards):
     assert cards["A3"]["decode with mode 2"] == ["MC2", "FUSED_MC2"]

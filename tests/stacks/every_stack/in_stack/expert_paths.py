@@ -13,6 +13,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ from vllm.forward_context import override_forward_context
 
 import torch_npu
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.patches.model.routed_expert_limit import check_every_method
 from dsv4_twin.device import power_on
 
 LIMIT = 0.5
@@ -173,6 +175,17 @@ def a_changed_path():
         setattr(methods, name, wrapped)
 
 
+def check_with_every_method():
+    """Runs the start-up check on each of the release's methods. The twin's server has only one."""
+    methods = import_module("vllm_ascend.ops.fused_moe.moe_comm_method")
+    classes = [methods.MoECommMethod]
+    for each in classes:
+        classes += each.__subclasses__()
+    instances = {each: object.__new__(each) for each in classes[1:]}
+    with mock.patch.dict(methods._MoECommMethods, instances, clear=True):
+        return check_every_method(None)
+
+
 def fused_mc2_setting(model):
     from vllm_ascend.ascend_config import init_ascend_config
 
@@ -213,6 +226,7 @@ def paths_of_an_a3():
         "mc2 unfused": partial(int8, kind="MC2", fusion=False),
         "another model": partial(int8, limit=0.0, is_v4=False),
         "a layer without the limit": partial(int8, limit=0.0),
+        "every method": check_with_every_method,
         "a changed path": a_changed_path,
         "fused mc2": partial(fused_mc2, custom_ops),
         "fused mc2 in bf16": partial(fused_mc2, custom_ops, torch.bfloat16),
