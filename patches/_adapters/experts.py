@@ -72,7 +72,7 @@ def set_routed_limit(moe: MoE, limit: float) -> None:
 
 
 def takes_the_layers_limit(method: CommMethod) -> bool:
-    """Whether this is 0.35.0rc1's DeepGEMM method, whose one kernel gets the limit from upstream."""
+    """Whether this is 0.35.0rc1's DeepGEMM method, whose kernel gets the limit from upstream."""
     return type(method).__name__ == "DeepGemmFusedMC2CommImpl"
 
 
