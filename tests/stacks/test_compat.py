@@ -78,7 +78,7 @@ def test_no_patch_is_unverified_on_a_listed_release_and_each_record_names_a_test
             assert fit.fingerprints.keys() <= pins, f"accept {fit} again for {patch.name}"
             assert fit.verified or patch.evidence != "fingerprint", f"{patch.name} on {fit}"
             for record in fit.verified:
-                file, _, test = record.test.partition("[")[0].partition("::")
+                file, *_, test = record.test.partition("[")[0].split("::")
                 assert f"def {test}(" in (REPO / file).read_text(), record
                 assert record.release in fit.releases
 
