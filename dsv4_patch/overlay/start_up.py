@@ -16,6 +16,8 @@ LAUNCH_CHECK = "launch-check"
 BROKEN = (State.DRIFTED, State.OVERWRITTEN)
 # A refusal explains this many causes, and only names the other patches.
 _MOST_CAUSES = 5
+# Of the patches with one cause, it gives the fault of this many.
+_MOST_FAULTS = 3
 
 # Under vllm's logger, so that it follows the server's log settings.
 logger = logging.getLogger("vllm.dsv4_patch")
@@ -112,18 +114,24 @@ def _refusal(overlay: Overlay, fatal: list[Patch]) -> Refusal:
     by_cause: dict[Verdict, list[Patch]] = defaultdict(list)
     for patch in fatal:
         by_cause[overlay.verdict(patch)].append(patch)
-    causes = [
-        f"{first.name} and {len(others)} more patches are {verdict.state.value}: {verdict.reason}."
-        if others
-        else f"{first.name} is {verdict.state.value}: {verdict.reason}. Without it: {first.symptom}"
-        for verdict, (first, *others) in by_cause.items()
-    ]
+    causes = [_cause(verdict, patches) for verdict, patches in by_cause.items()]
     if unlisted := [patch.name for each in [*by_cause.values()][_MOST_CAUSES:] for patch in each]:
         causes[_MOST_CAUSES:] = [f"These are not in place either: {', '.join(unlisted)}."]
     if any(verdict.is_unknown_build for verdict in by_cause):
         causes.insert(0, f"this build is unknown ({_build()}).")
     advice = ways_on(overlay, fatal)
     return Refusal(f"{' '.join(causes)} {advice[0].upper()}{advice[1:]}")
+
+
+def _cause(verdict: Verdict, patches: list[Patch]) -> str:
+    first, *others = patches
+    if not others:
+        problem = f"{first.name} is {verdict.state.value}: {verdict.reason}."
+        return f"{problem} Without it: {first.symptom}"
+    problem = f"{first.name} and {len(others)} more patches are {verdict.state.value}"
+    explained = patches[:_MOST_FAULTS] if verdict.is_unknown_build else ()
+    faults = (f" Without {patch.name}: {patch.symptom}" for patch in explained)
+    return f"{problem}: {verdict.reason}.{''.join(faults)}"
 
 
 def _build() -> str:

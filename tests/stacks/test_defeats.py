@@ -1,5 +1,7 @@
 """If upstream changes so that a patch without a fingerprint is useless, the server stops."""
 
+import re
+
 import pytest
 
 from devkit.server import ServerExited
@@ -79,5 +81,5 @@ def test_a_change_that_only_a_starting_server_shows(defeat, servers_of, checkpoi
     with pytest.raises(ServerExited) as exited, server:
         pass
     log = str(exited.value)
-    assert f" {defeat.patch} is drifted" in log
+    assert re.search(f"is unknown.*( {defeat.patch} is drifted|Without {defeat.patch}:)", log)
     assert defeat.said in log

@@ -74,7 +74,7 @@ def test_an_unknown_name_fails_every_import_of_vllm_and_status(image):
 )
 def test_status_gives_every_patchs_state(image, variables, state):
     lock = read_lock(lock_path())
-    fitting = {name for name, fits in lock.items() if RC3 in fits[0].releases}
+    fitting = {name for name, fits in lock.items() for fit in fits if RC3 in fit.releases}
     by_default = {patch.name for patch in discover() if not patch.opt_in_group}
     expected = dict.fromkeys(fitting & by_default, state)
     assert {"launch-check", "tool-parser", "pool-sizes", "window-rope"} <= set(expected)

@@ -47,7 +47,7 @@ class Servers(ExitStack):
 
     @property
     def has_call_grammar(self):
-        return self.since(24)
+        return self.since(24) and RECIPES[self.name].vllm != "0.28.0"
 
     @cached_property
     def image(self):

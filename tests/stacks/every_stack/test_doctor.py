@@ -34,6 +34,9 @@ def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
     docs = stack_sources(stack.name)["vllm_ascend"].parent / "docs/source/tutorials"
     checked, errors = 0, []
     for page in docs.rglob("DeepSeek-V4*.md"):
+        # 0.28.0rc1 has this tutorial, but not yet its model.
+        if "V4.1" in page.name and not stack.since(29):
+            continue
         for _, block in BLOCK.findall(page.read_text()):
             if "vllm serve" in block:
                 (tmp_path / "run.sh").write_text(dedent(block))
@@ -73,7 +76,7 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
         "VLLM_TORCH_PROFILER_DIR": 20,
         "VLLM_RPC_TIMEOUT": 23,
         "HCCL_BUFFSIZE": 99,
-        **dict.fromkeys(("VLLM_ASCEND_ENABLE_FUSED_MC2", "VLLM_ASCEND_BALANCE_SCHEDULING"), 30),
+        **dict.fromkeys(("VLLM_ASCEND_ENABLE_FUSED_MC2", "VLLM_ASCEND_BALANCE_SCHEDULING"), 27),
     }
     names = (*stale_since, "TRITON_ALLWAYS_COMPILE", "VLLM_ASCEND_DSV4_ENABLED")
     found = doctor(" ".join(f"{name}=1" for name in names), "-tp 2 --enable-expert-parallel")
@@ -83,7 +86,7 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
         assert (f"{name} is not read" in warnings) == stack.since(minor), name
     assert "use TRITON_ALWAYS_COMPILE" in warnings
     assert "the nearest name is VLLM_ASCEND_DSV4_ENABLE:" in warnings
-    assert ("set enable_fused_mc2 in --additional-config" in warnings) == stack.since(30)
+    assert ("set enable_fused_mc2 in --additional-config" in warnings) == stack.since(27)
 
 
 @pytest.mark.parametrize(
@@ -98,9 +101,9 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
         ("", "-tp 12", "error", "does not divide", range(99)),
         ("", "-tp $N", "warning", "--tensor-parallel-size ($N)", range(99)),
         ("ASCEND_RT_VISIBLE_DEVICES=0,1", "-tp 2 -dp 2", "error", "need 4 cards", range(99)),
-        ("", extra(enable_cpu_binding="false"), "warning", "turns it ON", range(30)),
-        ("", extra(enable_cpu_bindng=True), "warning", "name is enable_cpu_binding", range(30)),
-        ("", extra(fuse_norm_quant=False), "warning", "a level down", range(30)),
+        ("", extra(enable_cpu_binding="false"), "warning", "turns it ON", range(27)),
+        ("", extra(enable_cpu_bindng=True), "warning", "name is enable_cpu_binding", range(27)),
+        ("", extra(fuse_norm_quant=False), "warning", "a level down", range(27)),
         ("", f"{extra(a=1)} {extra()}", "warning", "given twice", range(99)),
         ("", "--block-size 256", "warning", "--block-size 256 is replaced", range(99)),
         ("", "--enforce-eager -cc.cudagraph_mode=FULL", "warning", "no effect", range(99)),

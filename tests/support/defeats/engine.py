@@ -175,7 +175,8 @@ _OVERLAY = [
         file="vllm/v1/executor/abstract.py",
         old='self.collective_rpc("initialize_from_config", args=(kv_cache_configs,))',
         new="self.collective_rpc("
-        "lambda worker, plans: worker.initialize_from_config(plans[0]), args=(kv_cache_configs,))",
+        "lambda wrapper, plans: wrapper.worker.initialize_from_config(plans[0]), "
+        "args=(kv_cache_configs,))",
         said="the workers have not checked their model",
         server="twin",
     ),

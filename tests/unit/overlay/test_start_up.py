@@ -70,6 +70,15 @@ def test_a_refusal_says_that_the_build_is_unknown_what_the_fault_is_and_each_way
     assert re.search(".*".join(parts), str(refusal.value))
 
 
+def test_a_refusal_gives_the_fault_of_each_patch_that_shares_a_cause(toy):
+    toy.wrapping()
+    toy.wrapping(name="other")
+    drift(toy)
+    toy.start()
+    with pytest.raises(Refusal, match="Without fix: it hangs. Without other: it hangs."):
+        problems(toy.overlay, "v4")
+
+
 def test_if_the_whole_engine_is_unknown_one_skip_value_keeps_the_front_end(toy):
     for index in range(9):
         toy.wrapping(f"vllm.engine:lost_{index}", name=f"fix-{index}").area = "model"
