@@ -227,10 +227,10 @@ def test_a_reworded_error_that_a_launch_rule_looks_for_is_drift(tree, tmp_path):
 
 
 def test_a_lost_parameter_and_a_file_that_does_not_parse_are_drift(tree):
-    edit(tree / "vllm/entrypoints/llm.py", "chat_template_kwargs", "template_options")
+    edit(tree / "vllm_ascend/ops/rope_dsv4.py", "rope_groups", "groups")
     (tree / MODEL).write_text("def (")
     shown = compat(tree, status=1)
-    assert "preprocess_chat does not take chat_template_kwargs" in shown
+    assert "ComplexExpRotaryEmbedding.__init__ does not take rope_groups" in shown
     assert "deepseek_v4.py cannot be parsed" in shown
 
 

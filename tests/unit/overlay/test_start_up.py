@@ -75,7 +75,7 @@ def test_a_refusal_gives_the_fault_of_each_patch_that_shares_a_cause(toy):
     toy.wrapping(name="other")
     drift(toy)
     toy.start()
-    with pytest.raises(Refusal, match="Without fix: it hangs. Without other: it hangs."):
+    with pytest.raises(Refusal, match=r"Without fix: it hangs\. Without other: it hangs"):
         problems(toy.overlay, "v4")
 
 
