@@ -107,6 +107,9 @@ def _copy_of(app: HttpApp, engine: RecitingEngine | None) -> Any:
     copies: dict[int, object] = {id(app.state.engine_client): engine}
 
     def copied(value: object) -> object:
+        # vllm 0.13.0 keeps its tokenizer's queue in a dict.
+        if type(value) is dict:
+            return dict(value)
         if id(value) not in copies and _holds_serving_state(value):
             copies[id(value)] = duplicate = copy.copy(value)
             for name, held in vars(value).items():
