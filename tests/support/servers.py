@@ -46,6 +46,10 @@ class Servers(ExitStack):
         return (*mtp(drafts), *(("--block-size", "128") if needs_128 else ()))
 
     @property
+    def stock_batch_ends_at_a_quoted_tag(self):
+        return RECIPES[self.name].vllm != "0.28.0"
+
+    @property
     def has_call_grammar(self):
         return self.since(24) and RECIPES[self.name].vllm != "0.28.0"
 

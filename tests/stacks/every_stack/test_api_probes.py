@@ -11,5 +11,7 @@ def test_a_probe_passes_with_its_patch_and_fails_without_it(stack, synchronous, 
         pytest.skip("this vllm has no batch endpoint")
     report = synchronous.get(f"/probe?patch={name}&also_without").json()
     assert (report["at_start"], report["with"]) == ("its probe has passed", None)
-    assert report["without"]
+    assert bool(report["without"]) == (
+        name != "batch-chat" or stack.stock_batch_ends_at_a_quoted_tag
+    )
     assert synchronous.turn("still served").content == "still served"

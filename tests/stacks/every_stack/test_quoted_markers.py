@@ -84,7 +84,7 @@ def test_the_batch_endpoint(stack, production):
     found, expected = batch(production)
     assert found == expected
     found, expected = batch(stack.stock)
-    assert found[0] != expected[0]
+    assert (found[0] != expected[0]) == stack.stock_batch_ends_at_a_quoted_tag
 
 
 def post(server, path, body):

@@ -82,7 +82,7 @@ def test_a_synchronous_one_too(stack, soak, scheduler):
     ("scheduler", "room", "fault"),
     [
         pytest.param("recompute", 2, "crash", marks=pytest.mark.releases(">=0.20.2rc1,<0.23.0rc1")),
-        pytest.param("default", 5, "crash", marks=pytest.mark.releases(">=0.25.1rc1,<0.29.0rc1")),
+        pytest.param("default", 5, "crash", marks=pytest.mark.releases(">=0.25.1rc1,<0.28.0rc1")),
         pytest.param("recompute", 4, "hang", marks=pytest.mark.releases("==0.26.0rc1")),
         pytest.param("dyntra", 4, "hang", marks=pytest.mark.releases(">=0.29.0rc1")),
     ],
