@@ -85,7 +85,7 @@ LAYERWISE = connector("kv_consumer", "MooncakeLayerwiseConnector")
 
 
 def verify(name):
-    return f"{MTP_3} {extra(rejection_sampler_config={name: True})}"
+    return f"{MTP_3} --block-size 128 {extra(rejection_sampler_config={name: True})}"
 
 
 # The start-up check runs these rules too.

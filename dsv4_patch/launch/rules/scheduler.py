@@ -45,13 +45,18 @@ def block_size(facts: LaunchFacts) -> Iterator[Finding]:
 
 @rule(v4)
 def retention_interval(facts: LaunchFacts) -> Iterator[Finding]:
-    if _RETENTION_FLAG in facts.release.flags:
-        # The releases with the flag, from 0.30 on, count a C128 block in the tokens that it spans.
-        setting, step = _RETENTION_FLAG, facts.block_size * C128_RATIO
-    elif _RETENTION_VARIABLE in facts.release.variables:
-        setting, step = _RETENTION_VARIABLE, facts.block_size
+    has_flag = _RETENTION_FLAG in facts.release.flags
+    # 0.29.0rc1 has both.
+    if _RETENTION_VARIABLE in facts.release.variables and not (
+        has_flag and facts.options.is_given(_RETENTION_FLAG)
+    ):
+        setting = _RETENTION_VARIABLE
+    elif has_flag:
+        setting = _RETENTION_FLAG
     else:
         return
+    # The releases with the flag count a C128 block in the tokens that it spans.
+    step = facts.block_size * (C128_RATIO if has_flag else 1)
     interval = facts.options.number(setting, 0)
     if interval < 0 or interval % step:
         cause = f"{setting} is {interval}, and not a multiple of the scheduler's block, {step}"

@@ -52,7 +52,7 @@ def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
                 checked += 1
     assert checked >= 5
     # These lines do fail, as test_launch_rules.py and the next test show.
-    true_errors = {"0.24.0rc1": 26, "0.25.1rc1": 15, "0.26.0rc1": 2}
+    true_errors = {"0.24.0rc1": 26, "0.25.1rc1": 15, "0.26.0rc1": 2, "0.27.1rc1": 2}
     assert len(errors) == true_errors.get(stack.name, 0), errors
     assert all(re.search(r"enable_multithread_load|tokens \+ 1 \(6\)", each) for each in errors)
 
@@ -108,7 +108,7 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
         ("", "--block-size 256", "warning", "--block-size 256 is replaced", range(99)),
         ("", "--enforce-eager -cc.cudagraph_mode=FULL", "warning", "no effect", range(99)),
         ("VLLM_PREFIX_CACHE_RETENTION_INTERVAL=100", "", "error", "multiple", range(23, 30)),
-        ("", "--prefix-cache-retention-interval 128", "error", "multiple", range(30, 99)),
+        ("", "--prefix-cache-retention-interval 128", "error", "multiple", range(29, 99)),
         ("VLLM_ASCEND_ENABLE_FUSED_MC2=2", "", "warning", "runs plain MC2", range(24)),
         (
             "VLLM_ASCEND_ENABLE_FUSED_MC2=2 VLLM_ASCEND_DSV4_SKIP=model",

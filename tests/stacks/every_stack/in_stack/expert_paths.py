@@ -259,10 +259,20 @@ def attempt(path):
         return str(error)
 
 
+def choose_the_device_ops_again():
+    """0.27.1rc1 has already chosen an A2's, as vllm was imported."""
+    if device_op := sys.modules.get("vllm_ascend.device.device_op"):
+        chosen = device_op.get_device_adaptor()
+        for name, module in list(sys.modules.items()):
+            if name.startswith("vllm_ascend") and "DeviceOperator" in vars(module):
+                module.DeviceOperator = chosen
+
+
 def report_on(card, make_paths):
     import_module("vllm_ascend._build_info").__device_type__ = card
     forget("vllm_ascend.device.device_config", "get_device_config")
     torch_npu.npu.get_soc_version = lambda: {"A3": 253, "A5": 260}[card]
+    choose_the_device_ops_again()
     config_of("llama")
     paths = make_paths()
     patched = {name: attempt(path) for name, path in paths.items()}
