@@ -113,6 +113,8 @@ def derendered(server, quoting, **options):
 def derenders(stack):
     if not stack.since(24):
         pytest.skip("this release has no derender endpoint")
+    if stack.name == "0.24.0rc1":
+        pytest.skip("vllm-ascend's own class for usage makes that endpoint answer 400")
 
 
 @each_quoting
