@@ -261,6 +261,10 @@ def attempt(path):
 
 def choose_the_device_ops_again():
     """0.27.1rc1 has already chosen an A2's, as vllm was imported."""
+    profiles = sys.modules.get("vllm_ascend.device.hardware_profile")
+    if hasattr(profiles, "_CURRENT_HARDWARE_PROFILE"):
+        card = profiles.get_device_config()._device_type
+        profiles._CURRENT_HARDWARE_PROFILE = profiles.get_hardware_profile(card)
     if device_op := sys.modules.get("vllm_ascend.device.device_op"):
         chosen = device_op.get_device_adaptor()
         for name, module in list(sys.modules.items()):

@@ -24,6 +24,10 @@ def load_from_pool(name, blocks, is_async, is_lost=True, backend="mooncake"):
     loader.token_database.project_group_ids = list
     keys = [(0, 128, "key", b"hash", blocks[0][0])]
     loader.token_database.process_token_key_strings_with_block_ids.return_value = keys
+    # What 0.23.0rc1 calls.
+    loader.token_database.process_tokens_with_block_ids.return_value = [
+        (0, 128, MagicMock(), blocks[0][0])
+    ]
     loader.token_database.prepare_value = loader._prepare_value = lambda *_, block_id, **__: (
         0,
         0,
