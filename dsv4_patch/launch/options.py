@@ -48,10 +48,10 @@ class Options(ABC):
         elif keys:
             value = self.document(flag)
             for key in keys:
-                value = value.get(key) if isinstance(self._known(value), dict) else None
+                value = value.get(key) if isinstance(self.known(value), dict) else None
         else:
             value = self._flag(flag)
-        return default if value is None else self._known(value)
+        return default if value is None else self.known(value)
 
     def number(self, setting: str, default: int) -> int:
         value = self.get(setting, default)
@@ -63,6 +63,6 @@ class Options(ABC):
         except (TypeError, ValueError, OverflowError):
             raise Unresolved(setting) from None
 
-    def _known(self, value: Any) -> Any:
+    def known(self, value: Any) -> Any:
         """Returns `value`. A reader that has unknown values raises Unresolved for them here."""
         return value

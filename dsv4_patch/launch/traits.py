@@ -77,6 +77,9 @@ class Trait(Enum):
     SHARED_EXPERT_DP_SETS_FLASHCOMM = _text("enable_shared_expert_dp=True", *_PLATFORM)
     DSA_CP_NEEDS_FLASHCOMM = _text("DSA CP requires SP", *_PLATFORM)
     DSA_CP_EXCLUDES_PCP = _text("DSA-CP and PCP", *_PLATFORM)
+    PCP_REPLICATES_THE_CACHE = Seam.parse(
+        "vllm_ascend.attention.context_parallel.dsa_cp:AscendDSAPCPImpl"
+    )
     FUSED_MC2_STOPS_OVERLAP = _text("multistream_overlap_shared_expert to False", *_PLATFORM)
     FUSED_DECODE_OP = _text("speculative_enable_dispatch_gmm_combine_decode", *_PLATFORM)
 
@@ -87,6 +90,11 @@ class Trait(Enum):
 
     # The scheduler and the KV cache
     SEVERAL_BLOCK_SIZES = _text("32, 64 or 128", *_PLATFORM)
+    V2_RUNNER_COPIES_BLOCKS = _text(
+        "upstream.copy_kv_cache_blocks_inplace = ",
+        "vllm_ascend.patch.worker.patch_model_runner",
+        "vllm_ascend.patch.worker.patch_v2.patch_model_runner",
+    )
     BALANCE_NEEDS_MIXED_NODE = _text("only supports PD-mixed mode", *_PLATFORM)
     RECOMPUTE_IGNORED_ON_PREFILL = _text("recompute_scheduler_enable is ignored", *_PLATFORM)
     RECOMPUTE_REFUSED_ON_MIXED = _text("recompute_scheduler_enable can only", *_PLATFORM)

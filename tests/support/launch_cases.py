@@ -32,8 +32,18 @@ def extra(**keys):
     return f"--additional-config '{json.dumps(keys)}'"
 
 
-def connector(role, name="ExampleConnector"):
-    return f"--kv-transfer-config '{json.dumps({'kv_connector': name, 'kv_role': role})}'"
+def connector(role, name="ExampleConnector", **extra_config):
+    return f"--kv-transfer-config '{json.dumps(held(role, name, **extra_config))}'"
+
+
+def held(role, name, **extra_config):
+    """A connector's config, as a MultiConnector holds it."""
+    return {"kv_connector": name, "kv_role": role, "kv_connector_extra_config": extra_config}
+
+
+def beside_mooncake(role, name, **extra_config):
+    connectors = [held(role, "MooncakeHybridConnector"), held(role, name, **extra_config)]
+    return connector(role, "MultiConnector", connectors=connectors)
 
 
 def threads(value):
@@ -81,6 +91,7 @@ MODE_2 = "VLLM_ASCEND_ENABLE_FUSED_MC2=2"
 TWO_RANKS = "-tp 2 --enable-expert-parallel"
 MTP_1, MTP_3, DSPARK_5 = map(shlex.join, (mtp(1), mtp(3), dspark(5)))
 USE_COPIES = "use a conversion that has them, or remove --speculative-config"
+POOL = "AscendStoreConnector"
 LAYERWISE = connector("kv_consumer", "MooncakeLayerwiseConnector")
 
 
@@ -120,7 +131,7 @@ ENFORCED = (
     Case("untagged_connector", LAYERWISE),
     Case(
         "pool_that_hides_failures",
-        connector("kv_both", "AscendStoreConnector"),
+        connector("kv_both", POOL),
         "<=0.20.2rc1",
         ends="VLLM_ASCEND_DSV4_SKIP=failed-pool-loads",
     ),
@@ -141,27 +152,33 @@ ENFORCED = (
     Case("longcat_lite_prompt_embeds", "--enable-prompt-embeds", "==0.26.0rc1", "", "longcat-lite"),
     Case("prefix_cache_with_connector", connector("kv_both"), "", CACHING),
     Case(
+        "prefix_cache_with_connector",
+        beside_mooncake("kv_producer", "ExampleConnector"),
+        variables=CACHING,
+    ),
+    Case("prefix_cache_with_pool", connector("kv_both", POOL), RC3, CACHING),
+    Case(
+        "prefix_cache_with_layerwise_pool",
+        beside_mooncake("kv_producer", POOL, use_layerwise=True),
+        LATER,
+        CACHING,
+        may_fail_earlier=True,
+    ),
+    Case(
         "prefix_cache_with_offloading",
         "--kv-offloading-size 1 --kv-offloading-backend native",
         variables=CACHING,
     ),
     Case("prefix_cache_with_events", "--kv-events-config.enable_kv_cache_events true", "", CACHING),
-    Case("prefix_cache_with_pcp", "-pcp 2", "", CACHING, may_fail_earlier=True),
+    Case("prefix_cache_with_pcp", "-pcp 2", "<0.27.1rc1", CACHING, may_fail_earlier=True),
     Case("prefix_cache_with_dcp", "-tp 2 --decode-context-parallel-size 2", "", CACHING),
-    Case(
-        "prefix_cache_with_dsa_cp",
-        f"{TWO_RANKS} {extra(enable_dsa_cp=True)}",
-        "",
-        f"{CACHING} {FLASHCOMM}",
-        may_fail_earlier=True,
-    ),
-    Case("prefix_cache_with_pipeline", "-pp 2", "", CACHING),
+    Case("prefix_cache_with_pipeline", "-pp 2", RC3, CACHING),
     Case("prefix_cache_with_scheduler", "--scheduler-cls a.Scheduler", LATER, CACHING),
     Case("prefix_cache_with_balancing", extra(enable_balance_scheduling=True), LATER, CACHING),
     Case(
         "prefix_cache_with_v2_runner",
         "",
-        f"{LATER},<0.35.0rc1",
+        f"{LATER},<0.30.0rc1",
         f"{CACHING} VLLM_USE_V2_MODEL_RUNNER=1",
         may_fail_earlier=True,
     ),
@@ -181,7 +198,13 @@ ENFORCED = (
     ),
     Case("prefix_cache_with_kv_tnd", extra(enable_kv_tnd=True), RC3, CACHING),
     Case(None, MTP_3, variables=CACHING),
-    Case(None, "-pp 2 --no-enable-prefix-caching", variables=CACHING),
+    Case(None, "-tp 2 -dcp 2 --no-enable-prefix-caching", variables=CACHING),
+    Case(
+        None,
+        f"{connector('kv_consumer', 'MooncakeConnectorV1')} "
+        f"{extra(recompute_scheduler_enable=True)}",
+        variables=CACHING,
+    ),
     Case(None, "--max-num-batched-tokens 64 --max-num-seqs 4 --max-model-len 64"),
     Case(None, LAYERWISE, variables="VLLM_ASCEND_DSV4_SKIP=kv-agreement"),
     Case(None, verify("enable_entropy_verify"), variables="VLLM_ASCEND_DSV4_SKIP=lossless-check"),
@@ -233,6 +256,7 @@ DOCTOR_ONLY = (
         LATER,
     ),
     Case("recompute_scheduler", extra(recompute_scheduler_enable=True), LATER),
+    Case("prefix_cache_without_caching", "--no-enable-prefix-caching", "", CACHING),
     Case("block_size", "--block-size 256"),
     Case(
         "retention_interval",

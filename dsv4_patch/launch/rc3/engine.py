@@ -2,24 +2,42 @@
 
 from collections.abc import Iterator
 
+from dsv4_patch.launch.connectors import POOL_CONNECTOR, connectors_in
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error, warning
+from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
 from dsv4_patch.launch.rule import rule, v4
 from dsv4_patch.launch.rules.experts import fused_decode_findings, v4_with_swiglu_limit
 from dsv4_patch.launch.rules.prefix_cache import unproved, v4_with_prefix_caching
 
-# With either setting below, a prefill does not attend to the tokens that were computed before it.
 _ring_rule = rule(v4_with_prefix_caching, enforced_by="ring-snapshots")
 
 
 @_ring_rule
+def prefix_cache_with_pool(facts: LaunchFacts) -> Iterator[Finding]:
+    """This release's pool knows nothing of the ring."""
+    connectors = connectors_in(facts.options.document(KV_TRANSFER_CONFIG))
+    if any(each.name == POOL_CONNECTOR for each in connectors):
+        yield unproved(f"this release's {POOL_CONNECTOR}")
+
+
+@_ring_rule
+def prefix_cache_with_pipeline(facts: LaunchFacts) -> Iterator[Finding]:
+    """A snapshot is stored in the pages of the C4 layers, and a stage may have too few."""
+    if facts.parallel_size("pipeline") > 1:
+        yield unproved("this release's pipeline parallelism")
+
+
+@_ring_rule
 def prefix_cache_without_chunks(facts: LaunchFacts) -> Iterator[Finding]:
+    """A prefill then does not attend to the tokens that were computed before it."""
     if not facts.options.get("--enable-chunked-prefill", True):
         yield unproved("--no-enable-chunked-prefill")
 
 
 @_ring_rule
 def prefix_cache_with_kv_tnd(facts: LaunchFacts) -> Iterator[Finding]:
+    """A prefill then does not attend to the tokens that were computed before it."""
     if facts.additional("enable_kv_tnd"):
         yield unproved("enable_kv_tnd")
 

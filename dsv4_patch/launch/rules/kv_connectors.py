@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsv4_patch.cache.kv_exchange import tag_of
+from dsv4_patch.launch.connectors import POOL_CONNECTOR, connectors_in
 from dsv4_patch.launch.facts import LaunchFacts
 from dsv4_patch.launch.finding import Finding, error
 from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
@@ -21,7 +22,7 @@ _PUSHING_CONNECTORS = (
     "NixlPushConnector",
     "SfaRemoteD2HConnector",
 )
-_POOL, _POOL_PATCH = "AscendStoreConnector", "failed-pool-loads"
+_POOL_PATCH = "failed-pool-loads"
 _UCM_HASHER = "integration/vllm/request_hasher.py"
 
 
@@ -42,33 +43,23 @@ def untagged_connector(facts: LaunchFacts) -> Iterator[Finding]:
 
 @rule(v4, enforced_by="failed-loads", stage=Stage.ARGUMENTS)
 def pool_that_hides_failures(facts: LaunchFacts) -> Iterator[Finding]:
-    connector = facts.options.document(KV_TRANSFER_CONFIG)
-    if not isinstance(connector, dict) or _POOL not in (name for name, *_ in _all_in(connector)):
+    connectors = connectors_in(facts.options.document(KV_TRANSFER_CONFIG))
+    if all(each.name != POOL_CONNECTOR for each in connectors):
         return
     verdict = facts.overlay.verdict(facts.overlay.named(_POOL_PATCH))
     if verdict.state is State.UNSUPPORTED:
         skip = facts.overlay.settings.also_skipping([_POOL_PATCH])
         yield error(
-            f"on this build, a request whose load from {_POOL} fails would get a wrong reply",
+            f"on this build, a request whose load from {POOL_CONNECTOR} fails "
+            "would get a wrong reply",
             f"use vllm-ascend 0.21.0rc1 or later. To take that risk, set {skip}",
         )
 
 
 def connector_errors(connector: Mapping[str, Any]) -> Iterator[Finding]:
     """Yields an error for each connector in a --kv-transfer-config that cannot carry a tag."""
-    for each in _all_in(connector):
+    for each in connectors_in(connector):
         yield from _errors_of(*each)
-
-
-def _all_in(connector: Mapping[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any], Any]]:
-    """Yields the name, extra config and module of a connector, and of those that it holds."""
-    extra = connector.get("kv_connector_extra_config")
-    extra = extra if isinstance(extra, Mapping) else {}
-    children = extra.get("connectors")
-    for child in children if isinstance(children, list) else ():
-        if isinstance(child, Mapping):
-            yield from _all_in(child)
-    yield connector.get("kv_connector"), extra, connector.get("kv_connector_module_path")
 
 
 def _errors_of(name: object, extra: Mapping[str, Any], module: object) -> Iterator[Finding]:

@@ -5,15 +5,27 @@ Each setting has its own rule. To allow one, delete its rule.
 
 from collections.abc import Iterator
 
+from dsv4_patch.launch.connectors import POOL_CONNECTOR, connectors_in
 from dsv4_patch.launch.facts import LaunchFacts
-from dsv4_patch.launch.finding import Finding, error
+from dsv4_patch.launch.finding import Finding, error, note
 from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
-from dsv4_patch.launch.rule import rule
+from dsv4_patch.launch.rule import rule, v4
 from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.settings import ENABLE
 
 GROUP = "prefix-cache"
 _OFFLOADING = "--kv-offloading-size"
+_PROVED_CONNECTORS = (
+    "MooncakeConnectorV1",
+    "MooncakeConnectorV2",
+    "MooncakeHybridConnector",
+    "MultiConnector",
+    POOL_CONNECTOR,
+)
+_PROVED_SCHEDULERS = (
+    "vllm_ascend.core.recompute_scheduler.RecomputeScheduler",
+    "vllm_ascend.core.recompute_scheduler.AsyncRecomputeScheduler",
+)
 
 
 def v4_with_prefix_caching(facts: LaunchFacts) -> bool | None:
@@ -30,11 +42,31 @@ _group_rule = rule(v4_with_prefix_caching, enforced_by=GROUP)
 _partial_blocks_rule = rule(v4_with_prefix_caching, enforced_by="partial-blocks")
 
 
+@rule(v4)
+def prefix_cache_without_caching(facts: LaunchFacts) -> Iterator[Finding]:
+    patches = (each for each in facts.overlay.patches if each.opt_in_group == GROUP)
+    if not facts.options.get("--enable-prefix-caching", True) and any(
+        map(facts.overlay.fits, patches)
+    ):
+        yield note(f"{GROUP} is enabled, but does nothing because of --no-enable-prefix-caching")
+
+
 @_group_rule
 def prefix_cache_with_connector(facts: LaunchFacts) -> Iterator[Finding]:
-    # vllm sets up a connector for offloading, and the next rule names that more clearly.
-    if facts.options.is_given(KV_TRANSFER_CONFIG) and not facts.options.is_given(_OFFLOADING):
-        yield unproved("a KV connector")
+    # vllm sets up a connector for offloading, and the rule for that names it more clearly.
+    if facts.options.is_given(_OFFLOADING):
+        return
+    for connector in connectors_in(facts.options.document(KV_TRANSFER_CONFIG)):
+        name = facts.options.known(connector.name)
+        if name is not None and name not in _PROVED_CONNECTORS:
+            yield unproved(f"the KV connector {name}")
+
+
+@_partial_blocks_rule
+def prefix_cache_with_layerwise_pool(facts: LaunchFacts) -> Iterator[Finding]:
+    for name, extra_config, _ in connectors_in(facts.options.document(KV_TRANSFER_CONFIG)):
+        if name == POOL_CONNECTOR and facts.options.known(extra_config.get("use_layerwise")):
+            yield unproved(f"use_layerwise in {POOL_CONNECTOR}")
 
 
 @_group_rule
@@ -51,31 +83,23 @@ def prefix_cache_with_events(facts: LaunchFacts) -> Iterator[Finding]:
 
 @_group_rule
 def prefix_cache_with_pcp(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.parallel_size("prefill-context") > 1:
-        yield unproved("context parallelism (--prefill-context-parallel-size)")
+    """Before 0.27.1rc1, each rank holds only a part of each block."""
+    is_sharded = not facts.release.has(Trait.PCP_REPLICATES_THE_CACHE)
+    if is_sharded and facts.parallel_size("prefill-context") > 1:
+        yield unproved("this release's context parallelism (--prefill-context-parallel-size)")
 
 
 @_group_rule
 def prefix_cache_with_dcp(facts: LaunchFacts) -> Iterator[Finding]:
+    """Each rank holds only a part of each block."""
     if facts.parallel_size("decode-context") > 1:
         yield unproved("context parallelism (--decode-context-parallel-size)")
 
 
-@_group_rule
-def prefix_cache_with_dsa_cp(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.additional("enable_dsa_cp"):
-        yield unproved("context parallelism (enable_dsa_cp)")
-
-
-@_group_rule
-def prefix_cache_with_pipeline(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.parallel_size("pipeline") > 1:
-        yield unproved("pipeline parallelism")
-
-
 @_partial_blocks_rule
 def prefix_cache_with_scheduler(facts: LaunchFacts) -> Iterator[Finding]:
-    if scheduler := facts.options.get("--scheduler-cls"):
+    scheduler = facts.options.get("--scheduler-cls")
+    if scheduler and scheduler not in _PROVED_SCHEDULERS:
         yield unproved(f"the scheduler {scheduler}")
 
 
@@ -87,8 +111,10 @@ def prefix_cache_with_balancing(facts: LaunchFacts) -> Iterator[Finding]:
 
 @_partial_blocks_rule
 def prefix_cache_with_v2_runner(facts: LaunchFacts) -> Iterator[Finding]:
-    """The V2 runner has been proved only on the releases that have no other."""
-    if facts.release.has(Trait.V1_RUNNER) and facts.asks_for_v2_runner:
+    """Before 0.30.0rc1, it makes no copies, or makes them with vllm's code for a GPU's layout."""
+    release = facts.release
+    is_proved = release.has(Trait.V2_RUNNER_COPIES_BLOCKS) or not release.has(Trait.V1_RUNNER)
+    if not is_proved and facts.asks_for_v2_runner:
         yield unproved("this release's V2 model runner")
 
 

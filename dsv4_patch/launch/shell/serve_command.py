@@ -87,7 +87,7 @@ class Launch(Options):
             return next(iter(self.flags[flag]), True)
         return None if self.flags.keys().isdisjoint(_opposites(flag)) else False
 
-    def _known(self, value: Any) -> Any:
+    def known(self, value: Any) -> Any:
         if origins(value):
             raise Unresolved(readable(value))
         return value

@@ -16,7 +16,7 @@ from dsv4_patch.tools.doctor.memory import GIB
 from dsv4_patch.tools.doctor.rc3.memory import ring_cache
 from dsv4_patch.tools.doctor.rules.memory import paged_cache
 from support.doctor import DSPARK, findings, said, write_headers
-from support.launch_cases import CACHING, extra
+from support.launch_cases import CACHING, connector, extra
 from support.launching import PATCHED, execute
 from support.twin import SIZES
 
@@ -121,13 +121,9 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
             extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True),
             *("warning", "switches multistream_overlap_shared_expert off", range(23, 99)),
         ),
-        (
-            "VLLM_ASCEND_DSV4_ENABLE=prefix-cache",
-            "-pp 2",
-            "error",
-            "pipeline parallelism",
-            range(99),
-        ),
+        (CACHING, "-pp 2", "error", "pipeline parallelism", [13]),
+        (CACHING, "--no-enable-prefix-caching", "note", "prefix-cache is enabled, but", range(99)),
+        ("", "--no-enable-prefix-caching", "note", "prefix-cache", ()),
     ],
 )
 def test_a_mistake_is_caught_on_the_releases_that_check_it(
@@ -141,8 +137,8 @@ def test_a_mistake_is_caught_on_the_releases_that_check_it(
 @pytest.mark.parametrize(
     ("variables", "flags", "text"),
     [
-        (CACHING, "-dcp $N -pp 2", "pipeline parallelism"),
-        (CACHING, '-pp $N --kv-transfer-config "$KV"', "a KV connector"),
+        (CACHING, "-pcp $N -dcp 2", "--decode-context-parallel-size"),
+        (CACHING, f"-dcp $N {connector('kv_both')}", "the KV connector Example"),
         ("", '-tp 12 --additional-config "$EXTRA"', "does not divide"),
         ("", "--max-num-seqs $N --gpu-memory-utilization 90", "a share of at most 1"),
     ],

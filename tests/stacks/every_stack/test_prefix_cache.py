@@ -5,11 +5,12 @@ import json
 import pytest
 
 from devkit.server import mtp
-from devkit.soak_plan import ASYNC, CONNECTOR, SIZES, soak_plan, synchronous, usual_drafts
+from devkit.soak_plan import ASYNC, SIZES, soak_plan, synchronous, usual_drafts
 from devkit.stacks import RC3
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
+UNPROVED_CONNECTOR = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
 NGRAM = '{"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 3}'
 
 
@@ -89,13 +90,17 @@ def test_the_longest_request_ends_where_its_hit_would_not_fit(caching):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (("--kv-transfer-config", json.dumps(CONNECTOR)), "a KV connector"),
+        (("--kv-transfer-config", json.dumps(UNPROVED_CONNECTOR)), "the KV connector Example"),
         (("--kv-events-config", '{"enable_kv_cache_events": true}'), "KV cache events"),
         (
             ("--tensor-parallel-size", "2", "--decode-context-parallel-size", "2"),
             "context parallel",
         ),
-        (("--pipeline-parallel-size", "2"), "pipeline parallelism"),
+        pytest.param(
+            ("--pipeline-parallel-size", "2"),
+            "this release's pipeline parallelism",
+            marks=pytest.mark.releases("==0.13.0rc3"),
+        ),
         pytest.param(
             ("--scheduler-cls", "vllm.v1.core.sched.scheduler.Scheduler"),
             "the scheduler vllm.v1",
