@@ -3,7 +3,8 @@
 import json
 import re
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,9 @@ from devkit.stacks import oracle_python
 from devkit.toolchain import kernel_toolchain
 
 FP32 = {"DSV4_TWIN_FP32": "1"}
+UNROUNDED = {"DSV4_TWIN_UNROUNDED": "1"}
+# With this, a request may give `preempt_after` in `vllm_xargs`.
+PREEMPTS = {"DSV4_TWIN_PREEMPTS": "1"}
 # For fp32 logits whose standard deviation is 1. Rounding alone gives about 3e-6.
 TOLERANCE = 5e-5
 W8A8 = ("--quantization", "ascend")
@@ -37,10 +41,15 @@ def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
     return folder
 
 
-def graph_mode(*also_off: str) -> tuple[str, ...]:
-    """The production line's, less the fusion passes whose ops V4 does not use."""
+def without_passes(*also_off: str) -> dict[str, Any]:
+    """Keys for --additional-config that turn off the fusion passes whose ops V4 does not use."""
     passes = dict.fromkeys(("fuse_norm_quant", "fuse_qknorm_rope", *also_off), False)
-    additional = {"multistream_overlap_shared_expert": True, "ascend_compilation_config": passes}
+    return {"ascend_compilation_config": passes}
+
+
+def graph_mode(*also_off: str) -> tuple[str, ...]:
+    """The production line's, less some fusion passes."""
+    additional = {"multistream_overlap_shared_expert": True} | without_passes(*also_off)
     return (
         *("--compilation-config", '{"cudagraph_mode": "FULL_DECODE_ONLY"}'),
         *("--additional-config", json.dumps(additional)),
@@ -68,19 +77,20 @@ class Run:
     preempted: int
     hit_tokens: int
 
-    def only(self, index: int) -> "Run":
-        """Returns this run with only one of its requests."""
+    def only(self, *indices: int) -> "Run":
+        """Returns this run with only some of its requests."""
         folder = Path(mkdtemp(prefix="run-", dir=self.folder.parent))
         for rank in self.folder.glob("*.pt"):
             (folder / rank.name).symlink_to(rank)
         requests = list(json.loads((self.folder / "tokens.json").read_bytes()).items())
-        (folder / "tokens.json").write_text(json.dumps(dict([requests[index]])))
-        return replace(self, folder=folder, tokens=[self.tokens[index]])
+        (folder / "tokens.json").write_text(json.dumps(dict(requests[i] for i in indices)))
+        return replace(self, folder=folder, tokens=[self.tokens[index] for index in indices])
 
     @property
     def steps(self) -> list[list[list[int]]]:
         """Lists each step's requests, as their first position and number of tokens."""
-        return list(self.ranks[0]["steps"])
+        # In a pipeline, only the last stage records them.
+        return next((list(rank["steps"]) for rank in self.ranks if rank["steps"]), [])
 
 
 @dataclass(frozen=True)
@@ -91,12 +101,26 @@ class Twin:
     engine: int | None = None
 
     def generate(self, prompts: list[list[int]], new_tokens: int, **options: Any) -> Run:
+        return self.generate_on({self.engine: prompts}, new_tokens, **options)
+
+    def generate_on(
+        self, prompts: Mapping[int | None, list[list[int]]], new_tokens: int, **options: Any
+    ) -> Run:
+        """Gives each data-parallel engine its own prompts, all at once."""
+
+        def ask(engine: int | None) -> dict[str, list[int]]:
+            reply = replace(self, engine=engine).complete(prompts[engine], new_tokens, **options)
+            return {
+                f"{reply['id']}-{each['index']}": prompts[engine][each["index"]] + each["token_ids"]
+                for each in reply["choices"]
+            }
+
         folder = Path(mkdtemp(prefix="run-", dir=self.server.log.parent))
         self.probe("record")
         before = self._counters()
-        reply = self.complete(prompts, new_tokens, **options)
-        tokens = [prompts[each["index"]] + each["token_ids"] for each in reply["choices"]]
-        by_request = {f"{reply['id']}-{index}": each for index, each in enumerate(tokens)}
+        with ThreadPoolExecutor() as pool:
+            by_request = dict(pair for each in pool.map(ask, prompts) for pair in each.items())
+        tokens = list(by_request.values())
         (folder / "tokens.json").write_text(json.dumps(by_request))
         ranks = self.probe("save", folder)
         counts = (now - then for now, then in zip(self._counters(), before, strict=True))

@@ -41,6 +41,13 @@ class Run:
     def by_position(self, kind, request):
         return next(rank[kind][request] for rank in self._ranks if request in rank[kind])
 
+    def has_every_row(self, kind, request):
+        """A prefix hit leaves out its positions, and some ranks record no selections."""
+        ranks = (rank[kind].get(request, ()) for rank in self._ranks)
+        return any(0 in found for found in ranks) and len(self.by_position(kind, request)) >= (
+            len(self.tokens[request]) - 1
+        )
+
     def rows(self, kind, request):
         """The records of every position except the last, whose token was never an input."""
         found = self.by_position(kind, request)
@@ -53,6 +60,9 @@ class Run:
             values, scales = map(torch.cat, zip(*parts, strict=True))
             scales, order = scales.nan_to_num().sort()
             tables[width] = values[order], scales
+        if not tables:
+            # The weights are float, or the engine has left its activations unrounded.
+            return lambda rows, scales: rows / scales
         return lambda rows, scales: _round(rows / scales, scales, *tables[rows.shape[1]])
 
 
@@ -104,6 +114,8 @@ class _SelectAsTheEngine:
 @lru_cache(maxsize=8)
 def _target(reference, run, request):
     """The logits and residual streams. A test often asks about a run's logits, then its drafts."""
+    if not run.has_every_row("selections", request):
+        return reference.run(run.tokens[request][:-1])
     indexers = [each for name, each in reference.target.named_modules() if name.endswith("indexer")]
     with ExitStack() as hooks:
         for indexer, selections in zip(
@@ -139,9 +151,9 @@ def logit_error(checkpoint, run):
 
 
 def resumed_error(checkpoint, run):
-    """Compares the positions that were computed after a prefix hit. The model has no indexer."""
+    """Compares the positions that were computed, which a prefix hit has made fewer."""
     reference, run = _prepare(checkpoint, run)
-    expected = {request: reference.run(tokens[:-1])[0] for request, tokens in run.tokens.items()}
+    expected = {request: _target(reference, run, request)[0] for request in run.tokens}
     return _errors(
         (logits[position][None], row[None])
         for request, logits in expected.items()

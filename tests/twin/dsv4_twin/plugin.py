@@ -30,6 +30,13 @@ def allow_quantised_fp32():
         VllmConfig._get_quantization_config = staticmethod(as_if_in_bf16)
 
 
+def preempt_on_cue():
+    if os.environ.get("DSV4_TWIN_PREEMPTS") == "1":
+        from dsv4_twin.preemption import obey_cues
+
+        obey_cues()
+
+
 def remember_inspections():
     """vllm starts another Python to look at each of vllm-ascend's models, at every launch.
 

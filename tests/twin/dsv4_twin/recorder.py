@@ -30,9 +30,7 @@ class Recorder:
 
     def record(self):
         if self._recording is None:
-            self._watch_target(self.model_runner)
-            if hasattr(getattr(self.model_runner, "drafter", None), "_propose"):
-                self._watch_drafter(self.model_runner.drafter)
+            self._watch(self.model_runner)
         self._recording = Recording()
         ledger.clear()
         ledger.keeps_choices = True
@@ -51,35 +49,97 @@ class Recorder:
             "attention": ledger.choices["attention shapes"],
         } | {name: dict(counter) for name, counter in counts.items()}
 
-    def _watch_target(self, runner):
+    def _watch(self, runner):
+        if not hasattr(runner, "_update_states"):
+            self._watch_v2_target(runner)
+            if hasattr(runner.speculator, "_sample_logits"):
+                self._watch_v2_dspark(runner.speculator)
+            return
+        self._watch_v1_target(runner)
+        if hasattr(getattr(runner, "drafter", None), "_propose"):
+            self._watch_drafter(runner.drafter)
+
+    def _watch_v1_target(self, runner):
         execute = runner.execute_model
 
         @torch.inference_mode()
         def execute_and_record(step, *args, **kwargs):
             ledger.choices["selections"].clear()
             output = execute(step, *args, **kwargs)
-            if runner.execute_model_state and not kwargs.get("dummy_run"):
-                self._record_step(runner, step)
+            if state := runner.execute_model_state:
+                counts = {
+                    each: step.num_scheduled_tokens[each] for each in runner.input_batch.req_ids
+                }
+                self._record_step(state.hidden_states, state.positions, counts)
             return output
 
         runner.execute_model = execute_and_record
 
-    def _record_step(self, runner, step):
-        state, tokens = runner.execute_model_state, step.total_num_scheduled_tokens
-        logits = runner.model.compute_logits(state.hidden_states[:tokens])
-        # The V2 runner makes a batch for each step.
-        batch = getattr(state, "input_batch", None)
-        positions = (batch or state).positions[:tokens].tolist()
-        selections = _by_layer(ledger.choices["selections"], tokens)
+    def _watch_v2_target(self, runner):
+        """Only the sampler gets all of a step's tokens, if ranks have shared them out."""
+        execute, sample = runner.execute_model, runner.sample
+
+        def forget_and_execute(*args, **kwargs):
+            ledger.choices["selections"].clear()
+            return execute(*args, **kwargs)
+
+        def record_and_sample(hidden_states, batch, *args, **kwargs):
+            # Dummy steps have made-up requests, and do not come here.
+            lengths = batch.query_start_loc.diff().tolist()
+            counts = dict(zip(batch.req_ids, lengths, strict=False))
+            self._record_step(hidden_states, batch.positions, counts)
+            return sample(hidden_states, batch, *args, **kwargs)
+
+        runner.execute_model, runner.sample = forget_and_execute, record_and_sample
+
+    def _record_step(self, hidden_states, positions, counts):
+        """`counts` has each request's number of tokens, in the order of the rows."""
+        tokens = sum(counts.values())
+        logits = self.model_runner.model.compute_logits(hidden_states[:tokens])
+        positions = positions[:tokens].tolist()
+        selections = (
+            None if self._sees_a_part() else _by_layer(ledger.choices["selections"], tokens)
+        )
         row, spans = 0, []
-        for request in (batch or runner.input_batch).req_ids:
-            count = step.num_scheduled_tokens[request]
+        for request, count in counts.items():
             spans.append((positions[row], count))
             for index in range(row, row + count):
                 self._recording.logits[request][positions[index]] = logits[index]
-                self._recording.selections[request][positions[index]] = selections[:, index]
+                if selections is not None:
+                    self._recording.selections[request][positions[index]] = selections[:, index]
             row += count
         self._recording.steps.append(spans)
+
+    def _sees_a_part(self):
+        """Whether this rank's indexers see only some of the tokens, or of the layers."""
+        parallel = self.parallel_config
+        return (
+            parallel.pipeline_parallel_size > 1
+            or parallel.prefill_context_parallel_size > 1
+            or self.vllm_config.additional_config.get("enable_dsa_cp")
+        )
+
+    def _watch_v2_dspark(self, drafter):
+        propose, sample, rows = drafter.propose, drafter._sample_logits, []
+
+        def keep_logits(logits, requests, positions, step, bias=None):
+            rows.append(logits.clone() if bias is None else logits + bias)
+            return sample(logits, requests, positions, step, *(() if bias is None else (bias,)))
+
+        def propose_and_record(batch, *args, **kwargs):
+            rows.clear()
+            drafts = propose(batch, *args, **kwargs)
+            # A replayed graph runs no Python, so it leaves no rows.
+            if rows and not kwargs.get("dummy_run"):
+                sampled, rejected = args[4:6]
+                last = batch.query_start_loc[1 : len(sampled) + 1] - 1 - rejected
+                for index in sampled.nonzero()[:, 0].tolist():
+                    by_position = self._recording.drafts[batch.req_ids[index]]
+                    steps = torch.stack([each[index] for each in rows])
+                    by_position[int(batch.positions[last[index]])] = steps
+            return drafts
+
+        drafter.propose, drafter._sample_logits = propose_and_record, keep_logits
 
     def _watch_drafter(self, drafter):
         propose, compute_logits, rows = drafter._propose, drafter.model.compute_logits, []

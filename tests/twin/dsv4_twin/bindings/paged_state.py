@@ -82,7 +82,8 @@ def _stand_in_for_the_accelerator():
 
 
 def _attention_modules():
-    return [import_module(f"vllm_ascend.{n}") for n in ("attention.dsa_v1", "device.device_op")]
+    names = ("attention.dsa_v1", "attention.context_parallel.dsa_cp", "device.device_op")
+    return [import_module(f"vllm_ascend.{name}") for name in names]
 
 
 def _keep_the_indexer_in_fp32():

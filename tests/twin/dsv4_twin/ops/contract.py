@@ -8,6 +8,8 @@ from dsv4_twin import ledger
 
 # The device has no fp32 path, but only fp32 can be compared tightly with an oracle.
 EXACT = os.environ.get("DSV4_TWIN_FP32") == "1"
+# W8A8's activations are scaled as for int8, but stay in fp32, so that no rounding can be a tie.
+UNROUNDED = os.environ.get("DSV4_TWIN_UNROUNDED") == "1"
 ACTIVATION_TYPES = (torch.float32,) if EXACT else (torch.bfloat16, torch.float16)
 
 

@@ -34,9 +34,25 @@ def _go_on(launches):
                 return
             continue
         op, args, kwargs, outputs = launch
-        for output, result in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
+        for output, result in zip(outputs, tree_leaves(_run(op, args, kwargs)), strict=True):
             if torch.is_tensor(output) and output.data_ptr() != result.data_ptr():
                 output.copy_(result)
+
+
+def _run(op, args, kwargs):
+    """Runs an op to its end, as the Python that waits for a collective is not replayed."""
+    result = op(*args, **kwargs)
+    if op.namespace != "c10d":
+        return result
+    # gloo copies some results in each wait, and a graph must not capture that copy.
+    return tree_map_only(torch.ScriptObject, _finished, result)
+
+
+def _finished(work):
+    torch.distributed.Work.unbox(work).wait()
+    done = torch.futures.Future()
+    done.set_result(None)
+    return torch._C._distributed_c10d._create_work_from_future(done).boxed()
 
 
 class ExternalEvent:
@@ -107,7 +123,7 @@ class graph(TorchDispatchMode):
             raise RuntimeError(f"{op.name()} waits for the device, which a graph cannot")
         # Aliases, as the caller may later point these tensors at other memory.
         inputs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
-        result = op(*args, **kwargs)
+        result = _run(op, args, kwargs)
         outputs = tree_map_only(torch.Tensor, torch.Tensor.detach, tree_leaves(result))
         if not is_only_a_view(op, args, outputs):
             self._launches.append((op, *inputs, outputs))
