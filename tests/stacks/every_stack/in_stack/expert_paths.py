@@ -118,6 +118,7 @@ def run_experts(scheme, kind="ALLGATHER", fusion=True, limit=LIMIT, is_v4=True, 
     )
     context = Unset(moe_comm_type=MoECommType[kind], moe_comm_method=method)
     context.additional_kwargs = vars(context)
+    context.dynamic_mx_quant_scale_alg = 0
     arguments = {"fused_experts_input": given, "quant_method": quant_method}
     if prepare:
         prepare(method, context, arguments)
