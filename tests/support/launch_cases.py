@@ -86,6 +86,8 @@ def write_checkpoints(folder):
 
 RC3, LATER = "==0.13.0rc3", ">0.13.0rc3"
 CACHING = "VLLM_ASCEND_DSV4_ENABLE=prefix-cache"
+# Up to 0.20.2rc1, another rule refuses the pool first.
+CACHING_WITH_ANY_POOL = f"{CACHING} VLLM_ASCEND_DSV4_SKIP=failed-pool-loads"
 FLASHCOMM = "VLLM_ASCEND_ENABLE_FLASHCOMM1=1"
 MODE_2 = "VLLM_ASCEND_ENABLE_FUSED_MC2=2"
 TWO_RANKS = "-tp 2 --enable-expert-parallel"
@@ -156,12 +158,12 @@ ENFORCED = (
         beside_mooncake("kv_producer", "ExampleConnector"),
         variables=CACHING,
     ),
-    Case("prefix_cache_with_pool", connector("kv_both", POOL), RC3, CACHING),
+    Case("prefix_cache_with_pool", connector("kv_both", POOL), RC3, CACHING_WITH_ANY_POOL),
     Case(
         "prefix_cache_with_layerwise_pool",
         beside_mooncake("kv_producer", POOL, use_layerwise=True),
         LATER,
-        CACHING,
+        CACHING_WITH_ANY_POOL,
         may_fail_earlier=True,
     ),
     Case(

@@ -63,10 +63,9 @@ def test_a_path_that_goes_unclamped_raises(cards, path):
     assert "add routed-expert-limit to VLLM_ASCEND_DSV4_SKIP" in patched
 
 
-def test_the_start_up_check_accepts_each_of_upstreams_methods_once_they_are_patched(cards):
-    patched, stock = cards["A3"]["every method"]
-    assert patched is None
-    assert "FusedMC2CommImpl has its own fused_experts" in stock
+def test_the_start_up_check_accepts_each_of_upstreams_methods_and_no_other(cards):
+    assert cards["A3"]["every method"][0] is None
+    assert "NewCommImpl has its own fused_experts" in cards["A3"]["a new method"][0]
 
 
 @pytest.mark.releases("<0.24.0rc1")

@@ -187,6 +187,18 @@ def check_with_every_method():
         return check_every_method(None)
 
 
+def check_with_a_new_method():
+    """Imitates a release with one more method, which runs the experts in its own way."""
+    methods = import_module("vllm_ascend.ops.fused_moe.moe_comm_method")
+
+    class NewCommImpl(methods.AllGatherCommImpl):
+        def fused_experts(self, given):
+            return given
+
+    with mock.patch.dict(methods._MoECommMethods, new=object.__new__(NewCommImpl), clear=True):
+        return check_every_method(None)
+
+
 def fused_mc2_setting(model):
     from vllm_ascend.ascend_config import init_ascend_config
 
@@ -228,6 +240,7 @@ def paths_of_an_a3():
         "another model": partial(int8, limit=0.0, is_v4=False),
         "a layer without the limit": partial(int8, limit=0.0),
         "every method": check_with_every_method,
+        "a new method": check_with_a_new_method,
         "a changed path": a_changed_path,
         "fused mc2": partial(fused_mc2, custom_ops),
         "fused mc2 in bf16": partial(fused_mc2, custom_ops, torch.bfloat16),
