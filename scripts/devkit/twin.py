@@ -20,6 +20,8 @@ from devkit.toolchain import kernel_toolchain
 
 FP32 = {"DSV4_TWIN_FP32": "1"}
 UNROUNDED = {"DSV4_TWIN_UNROUNDED": "1"}
+# Graphs are captured from the model's own Python, which saves most of a server's start.
+UNCOMPILED = {"DSV4_TWIN_UNCOMPILED": "1"}
 # With this, a request may give `preempt_after` in `vllm_xargs`.
 PREEMPTS = {"DSV4_TWIN_PREEMPTS": "1"}
 # For fp32 logits whose standard deviation is 1. Rounding alone gives about 3e-6.

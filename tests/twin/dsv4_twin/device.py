@@ -1,5 +1,6 @@
 """Makes this process's CPU stand for an NPU. It begins when a worker selects its device."""
 
+import os
 import sys
 from functools import cache, wraps
 from importlib import import_module
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
 from dsv4_twin.generator import Generator
+from dsv4_twin.host_values import watch_token_counts
 
 
 class OnTheCpu(TorchFunctionMode):
@@ -54,6 +56,9 @@ def power_on():
     # The CPU has no matmul with a wider result, and inside a custom op no mode could supply one.
     torch.library.impl("aten::mm.dtype", "CPU", lambda a, b, dtype: a.to(dtype) @ b.to(dtype))
     _let_gloo_stand_for_hccl()
+    watch_token_counts()
+    if os.environ.get("DSV4_TWIN_UNCOMPILED") == "1":
+        import_module("vllm.compilation.decorators")._should_ignore_torch_compile = lambda _: True
     release = "ring_state" if find_spec("vllm_ascend.core.kv_state_scheduler") else "paged_state"
     names = ("cann", release, "latent_attention", "v2_sampling")
     return {each: import_module(f"dsv4_twin.bindings.{each}").bind() for each in names}

@@ -196,9 +196,14 @@ def _dspark_pairs(reference, run, request):
     for position, rows in run.by_position("drafts", request).items():
         if position < len(context):
             sampled = tokens[position + 1]
-            before = [sampled, *rows.argmax(dim=1)[:-1].tolist()]
+            drafts = rows.argmax(dim=1) if rows.is_floating_point() else rows.long()
             logits = dspark.logits(context[: position + 1], sampled, len(rows))
-            yield logits + dspark.markov_bias(before), rows
+            logits = logits + dspark.markov_bias([sampled, *drafts[:-1].tolist()])
+            if rows.is_floating_point():
+                yield logits, rows
+            else:
+                # Each token must have the highest logit.
+                yield logits.amax(dim=1, keepdim=True), logits.gather(1, drafts[:, None])
 
 
 def _mtp_pairs(reference, run, request):

@@ -15,6 +15,9 @@ def poison_new_memory(runner, step):
     layers = runner.compilation_config.static_forward_context
     cached = step.scheduled_cached_reqs
     for index, group in enumerate(runner.kv_cache_config.kv_cache_groups):
+        # A stage of a pipeline may have no layer of a group.
+        if not group.layer_names:
+            continue
         caches = tree_leaves([layers[name].kv_cache for name in group.layer_names])
         span = caches[0].shape[1] * _tokens_per_slot(runner, group.layer_names[0])
         blocks = [

@@ -22,6 +22,11 @@ class Probe(Recorder, Disturbances):
         targets = (runner.model.model.embed_tokens.weight, runner.model.lm_head.weight)
         return {"same as the target's": sum(any(map(each.equal, own)) for each in targets)}
 
+    def attention_classes(self):
+        """Shows whether context parallelism is in effect. Some releases drop it with a warning."""
+        impls = (getattr(each, "impl", None) for each in self.get_model().modules())
+        return {"names": sorted({type(each).__name__ for each in impls if each})}
+
     def lowest_draft_slot(self):
         """The lowest cache slot that DSpark wrote to in its last step."""
         slots = self.model_runner.drafter._per_group_query_slot_mapping_buffers.values()

@@ -17,7 +17,7 @@ class Recording:
     def __init__(self):
         self.logits = defaultdict(dict)
         self.selections = defaultdict(dict)
-        # For the last accepted position, one row of logits for each draft token.
+        # For the last accepted position, each draft token's row of logits, or only the token.
         self.drafts = defaultdict(dict)
         # For each step, each request's (first position, tokens).
         self.steps = []
@@ -126,17 +126,17 @@ class Recorder:
             rows.append(logits.clone() if bias is None else logits + bias)
             return sample(logits, requests, positions, step, *(() if bias is None else (bias,)))
 
-        def propose_and_record(batch, *args, **kwargs):
+        def propose_and_record(*args, **kwargs):
             rows.clear()
-            drafts = propose(batch, *args, **kwargs)
-            # A replayed graph runs no Python, so it leaves no rows.
-            if rows and not kwargs.get("dummy_run"):
-                sampled, rejected = args[4:6]
+            drafts = propose(*args, **kwargs)
+            if not kwargs.get("dummy_run"):
+                batch, (sampled, rejected) = args[0], args[5:7]
                 last = batch.query_start_loc[1 : len(sampled) + 1] - 1 - rejected
+                # A replayed graph runs no Python, so only its tokens can be recorded.
+                steps = torch.stack(rows, dim=1) if rows else drafts.clone()
                 for index in sampled.nonzero()[:, 0].tolist():
                     by_position = self._recording.drafts[batch.req_ids[index]]
-                    steps = torch.stack([each[index] for each in rows])
-                    by_position[int(batch.positions[last[index]])] = steps
+                    by_position[int(batch.positions[last[index]])] = steps[index]
             return drafts
 
         drafter.propose, drafter._sample_logits = propose_and_record, keep_logits

@@ -23,6 +23,7 @@ _COMMON = {
     "moe_gating_top_k_hash": experts.gate,
     "grouped_matmul_swiglu_quant_weight_nz_tensor_list": experts.grouped_swiglu_quant_list,
 }
+_TRACEABLE = ("npu_hc_", "npu_add_", "npu_rms_norm_cast")
 _TRITON_KERNELS = {
     "triton_q_rms(Tensor x, float epsilon) -> Tensor": elementwise.unweighted_rms_norm,
     "muls_add_triton(Tensor x, Tensor y, float scale) -> Tensor": elementwise.scale_and_add,
@@ -37,7 +38,7 @@ def bind_custom_ops(own):
     custom = Namespace("_C_ascend", schemas.values())
     for name, function in (_COMMON | own).items():
         if name in custom.names:
-            custom.implement(name, function, traceable=name.startswith(("npu_hc_", "npu_add_")))
+            custom.implement(name, function, traceable=name.startswith(_TRACEABLE))
     sys.modules["vllm_ascend.vllm_ascend_C"] = ModuleType("vllm_ascend.vllm_ascend_C")
     return custom
 

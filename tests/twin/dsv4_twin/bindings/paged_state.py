@@ -74,7 +74,9 @@ def _stand_in_for_the_accelerator():
     npu = torch_npu.npu
     for name in ("memory_stats", "memory_reserved", "memory_allocated", "reset_peak_memory_stats"):
         setattr(torch.accelerator, name, getattr(npu, name))
-    torch.accelerator.empty_cache = torch.accelerator.synchronize = npu.synchronize
+    torch.accelerator.empty_cache = npu.empty_cache
+    # torch.compile needs a function that no other device has.
+    torch.accelerator.synchronize = lambda device=None: None
     torch.accelerator.get_memory_info = npu.mem_get_info
     torch.accelerator.current_stream = lambda device=None: npu.current_stream()
     torch.accelerator.set_stream = npu.set_stream

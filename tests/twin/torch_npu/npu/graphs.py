@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dsv4_twin import ledger
 from dsv4_twin.counting import HOST_NAMESPACES, is_only_a_view
+from dsv4_twin.host_values import HostValues
 
 _READS_ON_THE_HOST = ("aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal")
 _capturing, _updates = [], []
@@ -108,9 +109,10 @@ class _Update(TorchDispatchMode):
 
 
 class graph(TorchDispatchMode):
-    def __init__(self, captured, pool=None):
+    def __init__(self, captured, pool=None, stream=None):
         super().__init__()
         self._launches = captured.launches
+        self._on_the_host = HostValues()
         _capturing[:] = [captured.launches]
         _look_inside_compiled_ops()
 
@@ -119,6 +121,9 @@ class graph(TorchDispatchMode):
         if op.namespace in HOST_NAMESPACES:
             with self:
                 return op.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+        if self._on_the_host.are_all((args, kwargs)):
+            self._on_the_host.add(result := op(*args, **kwargs))
+            return result
         if op.name() in _READS_ON_THE_HOST:
             raise RuntimeError(f"{op.name()} waits for the device, which a graph cannot")
         # Aliases, as the caller may later point these tensors at other memory.
