@@ -19,7 +19,7 @@ class Recipe(NamedTuple):
     # Any of dp, tp, pcp and pp.
     parallel: str
     # The speculative method, and its number of tokens.
-    drafter: tuple[str, int]
+    drafter: tuple[str, int] | None
     block_size: int = 128
     # The keys that are switched on in --additional-config.
     keys: tuple[str, ...] = ()
@@ -28,10 +28,14 @@ class Recipe(NamedTuple):
     role: str | None = None
     caches_prefixes: bool = True
     drafts_in_graphs: bool = False
+    # No recipe sets these. They are for the tests of other layouts.
+    is_eager: bool = False
+    more_flags: tuple[str, ...] = ()
+    ratios: tuple[int, ...] = ()
 
     @property
     def has_graphs(self):
-        return self.role != PREFILL
+        return self.role != PREFILL and not self.is_eager
 
     @property
     def environment(self):
@@ -40,23 +44,34 @@ class Recipe(NamedTuple):
     @property
     def written_with(self):
         """The options for the checkpoint writer."""
-        return ("--w8a8", *(("--dspark",) if self.drafter[0] == "dspark" else ()))
+        has_dspark = self.drafter and self.drafter[0] == "dspark"
+        options = ("--w8a8", "--dspark") if has_dspark else ("--w8a8",)
+        if not self.ratios:
+            return options
+        layers = len(self.ratios)
+        config = {"num_hidden_layers": layers, "compress_ratios": [*self.ratios, 0]}
+        if has_dspark:
+            config["compress_ratios"] += (0, 0)
+            config["dspark_target_layer_ids"] = list(range(layers - 3, layers))
+        return (*options, "--config", json.dumps(config))
 
     def flags_on_twin(self, release):
-        """The twin has neither npugraph_ex, nor the ops that the fusion passes look for."""
+        """The twin has no MC2, no npugraph_ex, and not the ops that the fusion passes look for."""
         also_off = () if release == RC3 else ("enable_npugraph_ex", "fuse_muls_add")
-        return self.flags(release, enable_cpu_binding=False, **without_passes(*also_off))
+        plain = self._replace(keys=tuple(key for key in self.keys if key != FUSED_MC2))
+        return plain.flags(release, enable_cpu_binding=False, **without_passes(*also_off))
 
     def flags(self, release, **additional):
         """`additional` goes into --additional-config."""
         flags = [*W8A8, "--enable-expert-parallel", "--block-size", str(self.block_size)]
         for kind in self.parallel.split():
             flags += (f"-{kind}", "2")
-        method, tokens = self.drafter
-        drafter = {"method": method, "num_speculative_tokens": tokens}
-        if release != RC3 and not self.drafts_in_graphs:
-            drafter["enforce_eager"] = True
-        flags += ("--speculative-config", json.dumps(drafter))
+        if self.drafter:
+            method, tokens = self.drafter
+            drafter = {"method": method, "num_speculative_tokens": tokens}
+            if release != RC3 and not self.drafts_in_graphs:
+                drafter["enforce_eager"] = True
+            flags += ("--speculative-config", json.dumps(drafter))
         flags += ("--additional-config", json.dumps(dict.fromkeys(self.keys, True) | additional))
         if self.has_graphs:
             flags += ("--compilation-config", '{"cudagraph_mode": "FULL_DECODE_ONLY"}')
@@ -67,7 +82,7 @@ class Recipe(NamedTuple):
             flags.append("--async-scheduling")
         if not self.caches_prefixes:
             flags.append("--no-enable-prefix-caching")
-        return tuple(flags)
+        return (*flags, *self.more_flags)
 
 
 V13, V23, V26, V30, V35 = (
