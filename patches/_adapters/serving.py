@@ -89,6 +89,8 @@ class EngineServing(Serving, Protocol):
 
     engine_client: EngineClient
 
+    def _get_data_parallel_rank(self, raw_request: HttpRequest | None) -> int | None: ...
+
 
 class Choice(PydanticModel, Protocol):
     index: int

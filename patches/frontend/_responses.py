@@ -39,6 +39,7 @@ from dsv4_patch.patches._adapters.serving import (
     HttpRequest,
     is_stream,
 )
+from dsv4_patch.patches.frontend._requested_rank import with_requested_rank
 from dsv4_patch.patches.frontend._responses_echo import LateEcho
 from dsv4_patch.patches.frontend._turn import Turn
 
@@ -67,6 +68,7 @@ async def create_response(
         return serving.create_error_response(str(error))
     turn.set_aside |= {name: sent.get(name) for name in ("reasoning", "thinking", "text")}
     _json_mode_as_schema(request)
+    serving = with_requested_rank(serving, raw_request)
     if turn.parses_reply:
         attributes = vars(turn.without_parsers(serving))
         stock_class: type = type(serving)

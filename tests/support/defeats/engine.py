@@ -42,6 +42,14 @@ _LAUNCH_RULES = [
     for patch in ("drafter-check", "lossless-check", "longcat-check", "model-check")
 ]
 
+_ROUTING = in_0_26(
+    "prefix-routing",
+    file="vllm/v1/engine/core_client.py",
+    old="eng_index := request.data_parallel_rank",
+    new="eng_index := request.engine_rank",
+    said="request.data_parallel_rank",
+)
+
 _MODEL = [
     in_0_26(
         "model-check",
@@ -203,4 +211,4 @@ _OVERLAY = [
     ),
 ]
 
-DEFEATS = [*_LAUNCH_RULES, *_MODEL, *_DRAFTERS, *_SAMPLING, *_OVERLAY]
+DEFEATS = [_ROUTING, *_LAUNCH_RULES, *_MODEL, *_DRAFTERS, *_SAMPLING, *_OVERLAY]

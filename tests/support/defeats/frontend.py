@@ -163,6 +163,14 @@ _BY_STATEMENT = [
         "module_path, class_name, _ = cls.lazy_parsers[name]",
         said="lazy_parsers",
     ),
+    Defeat(
+        "rank-header",
+        RC3,
+        "vllm/v1/engine/async_llm.py",
+        "request = prompt\n",
+        "request = self.rebuild(prompt)\n",
+        said="request = prompt",
+    ),
     # vllm drops its own entry, and ours would not be built in the way that it expects.
     Defeat(
         "added-renderer",

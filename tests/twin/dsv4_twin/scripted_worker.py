@@ -120,6 +120,9 @@ class ScriptedWorker(worker_base.WorkerBase):
         times = getattr(worker_base, "CompilationTimes", None)
         return times and times(0.0, 0.0)
 
+    def execute_dummy_batch(self):
+        time.sleep(STEP_SECONDS)
+
     def execute_model(self, step):
         for request_id in step.finished_req_ids:
             self.recitals.pop(request_id, None)
