@@ -60,3 +60,7 @@ def test_the_demo_shows_stock_refusing_and_the_overlay_passing():
     assert done.returncode == 0, done.stdout + done.stderr
     for said in ("SCRIPTED", "stock refuses: invalid", "9 of 9 checks passed", "Logit error"):
         assert said in done.stdout
+
+
+def test_load_needs_the_prefix_cache_check(image, production):
+    assert "--load needs --prefix-cache" in smoke(image, production.url, "--load", status=2).stderr

@@ -66,9 +66,25 @@ def test_smoke_passes_and_catches_a_broken_restore(image, checkpoint):
     flags = (*EAGER, *W8A8, *mtp(1), "--async-scheduling", "--max-model-len", "600")
     with serve_on_twin(image, checkpoint("--w8a8"), flags, **FORK | CACHING) as server:
         table = smoke(status=0)
+        # Like a race, this fault shows only when a hit shares its step with another request.
+        server.probe("lose_copies", "restores", 2)
+        raced = json.loads(smoke("--load", "--json", status=1))
         server.probe("lose_copies", "restores")
         offsets = json.loads(smoke("--json", status=1))["offsets"]
     assert table.count(" pass ") == 2
+    assert all(each["passed"] for each in raced["offsets"])
+    assert any(each["difference"] > each["bound"] for each in raced["under_load"])
     assert "CACHED TTFT" in table
     assert [each["hit_tokens"] for each in offsets] == [384, 512]
     assert any(each["difference"] > each["bound"] for each in offsets)
+
+
+@pytest.mark.weekly
+def test_smoke_passes_under_load(image, checkpoint):
+    flags = (*EAGER, *W8A8, *mtp(1), "--async-scheduling", "--max-model-len", "600")
+    flags += ("--enable-prompt-tokens-details",)
+    with serve_on_twin(image, checkpoint("--w8a8"), flags, **FORK | CACHING) as server:
+        command = (image.command, "smoke", "--prefix-cache", "--load", server.server.url)
+        table = execute(image, *command).stdout
+    assert table.count(" pass ") == 4
+    assert "unknown" not in table

@@ -110,10 +110,15 @@ class Disturbances:
         """From now on, fills each block or ring with NaN when a request is given it."""
         self._before_each_step(lambda step: poison_new_memory(self.model_runner, step))
 
-    def lose_copies(self, kind):
-        """Breaks prefix hits on purpose. `kind` is `restores` or `blocks`."""
+    def lose_copies(self, kind, least_requests=1):
+        """Breaks prefix hits on purpose, in steps of at least this many requests.
+
+        `kind` is `restores` or `blocks`.
+        """
 
         def lose(step):
+            if len(step.num_scheduled_tokens) < self._least_requests:
+                return
             is_lost = {
                 "restores": lambda copy: getattr(copy, "is_restore", False),
                 "blocks": lambda copy: isinstance(copy, BlockCopy),
@@ -123,7 +128,7 @@ class Disturbances:
 
         if not hasattr(self, "_lost_copies"):
             self._before_each_step(lose)
-        self._lost_copies = kind
+        self._lost_copies, self._least_requests = kind, int(least_requests)
 
     @torch.inference_mode()
     def slots_that_a_dummy_step_changes(self):
