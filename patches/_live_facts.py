@@ -49,6 +49,8 @@ class EngineOptions(Options):
 class ArgumentFacts(LaunchFacts):
     """What is known before vllm has built its config."""
 
+    options: EngineOptions
+
     def __init__(self, options: EngineOptions) -> None:
         download = hub_download(options.get("--revision"))
         checkpoint = Checkpoint(options.model, download, options.get("--hf-config-path"))

@@ -10,6 +10,7 @@ from dsv4_patch.overlay import Moment, Patch
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.start_up import LAUNCH_CHECK, guard, guard_with_trials, logger, summary
 from dsv4_patch.patches._adapters.runner import is_ascend_worker
+from dsv4_patch.patches._prefix_hint import log_prefix_cache_hint
 from dsv4_patch.patches._seams import CREATE_ENGINE_CONFIG, SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches._workers import ask_workers
@@ -26,12 +27,16 @@ _has_checked_the_model = False
 
 
 @patch.wraps_actor_method(CREATE_ENGINE_CONFIG)
-def check_in_the_launcher(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    config = create(*args, **kwargs)
+def check_in_the_launcher(
+    create: Callable[..., Any], arguments: object, *args: Any, **kwargs: Any
+) -> Any:
+    given = dict(vars(arguments))
+    config = create(arguments, *args, **kwargs)
     overlay = current_overlay()
     logger.info("dsv4-patch %s", summary(overlay))
     for warning in guard(overlay, config):
         logger.warning(warning)
+    log_prefix_cache_hint(given, config)
     return config
 
 
