@@ -1,7 +1,7 @@
 """The free blocks of one pool, what they hold, and the order in which they are reused."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from math import inf
 from typing import Protocol
@@ -71,6 +71,7 @@ class EvictionQueue:
         self._now = 0
         self.num_free_blocks = 0
         self.append_n(list(free_blocks))
+        self._num_blocks = self.num_free_blocks
 
     def get(self, key: Hashable) -> tuple[Block, ...] | None:
         return self._blocks_by_key.get(key)
@@ -81,6 +82,10 @@ class EvictionQueue:
     @property
     def num_empty_blocks(self) -> int:
         return len(self._queues[_EMPTY])
+
+    @property
+    def is_all_free(self) -> bool:
+        return self.num_free_blocks == self._num_blocks
 
     def put(self, keys: Sequence[Hashable], blocks: tuple[Block, ...], priority: Priority) -> None:
         """Maps each key to the blocks. Other blocks that had one of these keys lose it."""
@@ -103,6 +108,11 @@ class EvictionQueue:
             if not keys:
                 del self._keys[block.block_id]
                 self._move(block, _EMPTY)
+
+    def evict(self, block_id: int) -> None:
+        """Forgets all that a block holds."""
+        for key in list(self._keys.get(block_id, ())):
+            self.drop(key)
 
     def refresh(self, blocks: Iterable[Block], priority: Priority) -> None:
         """Raises the blocks to at least this priority, and resets the age of the free ones."""
@@ -151,13 +161,12 @@ class EvictionQueue:
                     oldest, greatest = block, age
         return oldest
 
-    # vllm's block pool calls the rest, which are FreeKVCacheBlockQueue's methods.
+    # The rest are FreeKVCacheBlockQueue's methods, for vllm's block pool and connectors.
 
     def popleft_n(self, count: int) -> list[Block]:
         empty = self._queues[_EMPTY]
         while len(empty) < count:
-            for key in list(self._keys[self._next_to_evict().block_id]):
-                self.drop(key)
+            self.evict(self._next_to_evict().block_id)
         self._now += count
         self.num_free_blocks -= count
         return [empty.popitem(last=False)[1][0] for _ in range(count)]
@@ -168,7 +177,22 @@ class EvictionQueue:
             queue[block.block_id] = (block, self._now)
         self.num_free_blocks += len(blocks)
 
-    prepend_n = append_n
+    # A block's priority decides its place.
+    prepend_n = insert_before_cached = append_n
+
+    def popleft(self) -> Block:
+        return self.popleft_n(1)[0]
+
+    def append(self, block: Block) -> None:
+        self.append_n([block])
+
+    def get_all_free_blocks(self) -> list[Block]:
+        """Returns the free blocks by priority, which is only roughly the order of their reuse."""
+        return [block for queue in self._queues for block, _ in queue.values()]
+
+    def iter_blocks_after(self, cursor: Block | None) -> Iterator[Block]:
+        blocks = self.get_all_free_blocks()
+        return iter(blocks if cursor is None else blocks[blocks.index(cursor) + 1 :])
 
     def remove(self, block: Block) -> None:
         del self._queues[self.priority(block)][block.block_id]

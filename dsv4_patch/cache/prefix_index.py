@@ -106,6 +106,16 @@ class PrefixIndex:
     def snapshot(self, hashes: Sequence[bytes], boundary: int) -> tuple[Block, ...] | None:
         return self.snapshot_queue.get(self._key(_SNAPSHOT, hashes, boundary))
 
+    def look_up_entries(self, hashes: Sequence[bytes], max_length: int) -> Hit:
+        """Returns the longest prefix that is in full blocks. A load must supply its snapshot."""
+        max_length = self._last_boundary(hashes, max_length)
+        spans = [group.tokens_per_block for group in self.groups]
+        tables = [self._full_blocks(kind, hashes, max_length) for kind in range(len(spans))]
+        length = min(len(table) * span for table, span in zip(tables, spans, strict=True))
+        length -= length % max(spans)
+        cut = [table[: length // span] for table, span in zip(tables, spans, strict=True)]
+        return Hit(length, cut, (), 0)
+
     def forget(self, hashes: Sequence[bytes], hit: Hit) -> None:
         """Drops a hit's snapshot, so that the next look-up finds a shorter hit or none."""
         self.snapshot_queue.drop(self._key(_SNAPSHOT, hashes, hit.length))
@@ -129,6 +139,15 @@ class PrefixIndex:
             keyed=[hit.length - hit.length % group.tokens_per_block for group in self.groups],
             last_period=hit.length // self._tokens_per_period,
         )
+
+    def add_resume_point(
+        self, request: RequestState, position: int, take_snapshot: TakeSnapshot
+    ) -> None:
+        """Keeps a snapshot at the last boundary up to `position`, which is not published yet."""
+        if boundary := position // ALIGNMENT * ALIGNMENT:
+            request.resume_points.add(boundary)
+            if boundary == request.published:
+                self._keep_snapshot(request, boundary, Priority.TAIL, take_snapshot)
 
     def publish(
         self, request: RequestState, tables: BlockTables, length: int, take_snapshot: TakeSnapshot

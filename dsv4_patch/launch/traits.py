@@ -95,6 +95,9 @@ class Trait(Enum):
         "vllm_ascend.patch.worker.patch_model_runner",
         "vllm_ascend.patch.worker.patch_v2.patch_model_runner",
     )
+    LAYERWISE_POOL_PLANES = Seam.parse(
+        "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store.layerwise.planes.gva:GvaDataPlane"
+    )
     BALANCE_NEEDS_MIXED_NODE = _text("only supports PD-mixed mode", *_PLATFORM)
     RECOMPUTE_IGNORED_ON_PREFILL = _text("recompute_scheduler_enable is ignored", *_PLATFORM)
     RECOMPUTE_REFUSED_ON_MIXED = _text("recompute_scheduler_enable can only", *_PLATFORM)

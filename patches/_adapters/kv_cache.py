@@ -99,6 +99,8 @@ class HybridCoordinator(KVCacheCoordinator, Protocol):
 class KVCacheBlocks(Protocol):
     """Some of a request's blocks in each group."""
 
+    blocks: tuple[Sequence[KVCacheBlock], ...]
+
     def get_block_ids(self) -> BlockIds: ...
 
 
@@ -111,6 +113,7 @@ class KVCacheManager(Protocol):
     allocate_slots: Callable[..., KVCacheBlocks | None]
 
     def get_computed_blocks(self, request: object) -> tuple[KVCacheBlocks, int]: ...
+    def create_kv_cache_blocks(self, blocks: tuple[Sequence[object], ...]) -> KVCacheBlocks: ...
     def free(self, request: object) -> None: ...
     def get_block_ids(self, request_id: str) -> BlockIds: ...
     def evict_blocks(self, block_ids: set[int]) -> None: ...
@@ -160,19 +163,26 @@ def is_sliding_window(manager: GroupManager) -> bool:
     return isinstance(manager, SlidingWindowManager)
 
 
+def window_length(manager: GroupManager) -> int:
+    """Returns how many tokens before its next one a request keeps in a sliding-window group."""
+    past_any_window = 1 << 20
+    return past_any_window - manager.get_num_skipped_tokens(past_any_window)
+
+
 def groups_of_entries(manager: KVCacheManager) -> list[int]:
     """Returns the ids of the groups that keep all of a request's tokens: V4's C4 and C128."""
     managers = manager.coordinator.single_type_managers
     return [group for group, each in enumerate(managers) if not is_sliding_window(each)]
 
 
-def copies_partial_hits(manager: GroupManager) -> bool:
-    """Whether vllm itself copies a partly filled block, when a hit of this group ends in one.
+def copies_partial_hits(manager: KVCacheManager) -> bool:
+    """Whether vllm itself copies a partly filled block, when a hit ends in one.
 
     vllm's own managers do. Up to 0.26.0rc1, vllm-ascend gives C4 and C128 groups its
     CompressAttentionManager, which does not.
     """
-    return not hasattr(manager, "compress_ratio")
+    managers = manager.coordinator.single_type_managers
+    return not any(hasattr(each, "compress_ratio") for each in managers)
 
 
 def extra_hit_results(manager: KVCacheManager) -> tuple[int, ...]:

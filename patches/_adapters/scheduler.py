@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, Protocol
 
+from dsv4_patch.cache.contract import CachedRequest
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.connectors import (
     KVConnector,
@@ -30,23 +31,15 @@ class EngineCoreRequest(Protocol):
     cache_salt: str | None
 
 
-class Request(Protocol):
+class Request(CachedRequest, Protocol):
     """A request inside the scheduler."""
 
-    request_id: str
     status: RequestStatus
     sampling_params: RequestSamplingParams
     max_tokens: int
     prompt_token_ids: list[int]
     spec_token_ids: list[int]
-    # A chained hash for each full block. The list grows with the reply.
-    block_hashes: list[bytes]
     kv_transfer_params: KVTransferParams | None
-    num_prompt_tokens: int
-    # The prompt and the verified output.
-    num_tokens: int
-    # With async scheduling, this includes speculative tokens that are not verified yet.
-    num_computed_tokens: int
     # The tokens that steps in flight are expected to return.
     num_output_placeholders: int
     # From vllm 0.23.0 on.
@@ -133,6 +126,7 @@ class Scheduler(Protocol):
 
     def add_request(self, request: Request) -> None: ...
     def schedule(self) -> SchedulerOutput: ...
+    def finish_requests(self, request_ids: list[str], status: RequestStatus, /) -> object: ...
 
 
 class EngineCore(Protocol):
@@ -172,6 +166,35 @@ def vllms_block_copies(step: SchedulerOutput) -> Sequence[tuple[int, int]]:
 def is_waiting_for_kv(request: Request) -> bool:
     """Whether a connector is loading the request's KV between steps."""
     return request.status.name == "WAITING_FOR_REMOTE_KVS"
+
+
+def requeue_behind_loaded_requests(scheduler: Scheduler, request: Request) -> None:
+    """Moves a waiting request that holds no blocks behind those that do.
+
+    Those have a queue of their own, which vllm 0.35.0 has renamed. vllm 0.13.0 has one queue.
+    """
+    queues = vars(scheduler)
+    waiting = queues["waiting"]
+    holding = queues.get("kv_holding_waiting", queues.get("skipped_waiting", waiting))
+    if request in holding:
+        holding.remove_request(request)
+        (waiting.add_request if holding is waiting else waiting.prepend_request)(request)
+
+
+def sent_back(step: SchedulerOutput) -> list[str]:
+    """Returns the ids of the requests that vllm-ascend's recompute scheduler has given up."""
+    return [each.request_id for each in getattr(step, "recomputed_reqs", None) or ()]
+
+
+def abort(scheduler: Scheduler, request_ids: list[str]) -> None:
+    from vllm.v1.request import RequestStatus as Status
+
+    scheduler.finish_requests(request_ids, Status.FINISHED_ABORTED)
+
+
+def has_failed(request: Request) -> bool:
+    """Whether the request has ended with an error, as it does after a failed KV load."""
+    return request.status.name == "FINISHED_ERROR"
 
 
 def forget_steps_in_flight(request: Request) -> None:

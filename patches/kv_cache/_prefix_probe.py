@@ -14,8 +14,9 @@ from dsv4_patch.patches._adapters.scheduler import (
     SchedulerOutput,
     vllms_block_copies,
 )
-from dsv4_patch.patches.kv_cache._paged_prefixes import PagedPrefixCache, tokens_read_again
-from dsv4_patch.patches.kv_cache._prefix_hooks import PrefixCacheEdits
+from dsv4_patch.patches.kv_cache._paged_managers import paged_managers, tokens_read_again
+from dsv4_patch.patches.kv_cache._prefix_edits import PrefixCacheEdits
+from dsv4_patch.patches.kv_cache._prefix_wiring import install_prefix_cache
 from dsv4_patch.patches.kv_cache._scratch import one_token_each, scratch_request, scratch_scheduler
 
 # Each prompt, and the hit that it must get. The second forks inside a block of the first, and goes
@@ -36,7 +37,7 @@ class _Fault(Exception):
 def probe_prefix_cache(core: EngineCore, edits: PrefixCacheEdits) -> str | None:
     """Says what goes wrong when prompts hit inside blocks, or returns None."""
     scheduler = scratch_scheduler(core, sum(len(prompt) for prompt, _ in _PROMPTS))
-    cache = PagedPrefixCache(scheduler, edits)
+    cache = install_prefix_cache(scheduler, paged_managers(scheduler, edits), edits)
     pool, ledger = scheduler.kv_cache_manager.block_pool, _Ledger(scheduler)
     free_blocks = pool.get_num_free_blocks()
     try:

@@ -10,15 +10,18 @@ from dsv4_patch.overlay.seams import Seam
 from dsv4_patch.overlay.trials import bypass
 from dsv4_patch.patches._adapters.kv_cache import COMPRESS_MANAGER
 from dsv4_patch.patches._adapters.runner import Worker
-from dsv4_patch.patches._adapters.scheduler import EngineCore
+from dsv4_patch.patches._adapters.scheduler import EngineCore, Scheduler
 from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import ENGINE_CORE
 from dsv4_patch.patches.kv_cache._device_copies import copy_block, makes_vllms_copies
-from dsv4_patch.patches.kv_cache._paged_prefixes import PagedPrefixCache
+from dsv4_patch.patches.kv_cache._paged_managers import paged_managers
 from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, wants_prefix_hits
+from dsv4_patch.patches.kv_cache._prefix_edits import PrefixCacheEdits
 from dsv4_patch.patches.kv_cache._prefix_hooks import EXECUTE_MODEL, hook_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_loads import declare_what_connectors_need
 from dsv4_patch.patches.kv_cache._prefix_probe import probe_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_wiring import install_prefix_cache
 
 patch = Patch(
     "partial-blocks",
@@ -42,7 +45,14 @@ patch.uses(
     "vllm_ascend.patch.platform.patch_balance_schedule:_balance_scheduling_enabled", "vllm_config"
 )
 enforce_launch_rules(patch)
-_EDITS = hook_prefix_cache(patch, wants_prefix_hits, PagedPrefixCache, copy_block)
+declare_what_connectors_need(patch)
+
+
+def _install(scheduler: Scheduler, edits: PrefixCacheEdits) -> None:
+    install_prefix_cache(scheduler, paged_managers(scheduler, edits), edits)
+
+
+_EDITS = hook_prefix_cache(patch, _install, copy_block)
 
 
 @patch.probes(Moment.ENGINE_STARTED, is_whole_fault=False)

@@ -160,7 +160,7 @@ ENFORCED = (
     ),
     Case("prefix_cache_with_pool", connector("kv_both", POOL), RC3, CACHING_WITH_ANY_POOL),
     Case(
-        "prefix_cache_with_layerwise_pool",
+        "prefix_cache_with_pool_mode",
         beside_mooncake("kv_producer", POOL, use_layerwise=True),
         LATER,
         CACHING_WITH_ANY_POOL,
@@ -174,6 +174,7 @@ ENFORCED = (
     Case("prefix_cache_with_events", "--kv-events-config.enable_kv_cache_events true", "", CACHING),
     Case("prefix_cache_with_pcp", "-pcp 2", "<0.27.1rc1", CACHING, may_fail_earlier=True),
     Case("prefix_cache_with_dcp", "-tp 2 --decode-context-parallel-size 2", "", CACHING),
+    Case("prefix_cache_with_both_roles", connector("kv_both", "MooncakeConnectorV1"), RC3, CACHING),
     Case("prefix_cache_with_pipeline", "-pp 2", RC3, CACHING),
     Case("prefix_cache_with_scheduler", "--scheduler-cls a.Scheduler", LATER, CACHING),
     Case("prefix_cache_with_balancing", extra(enable_balance_scheduling=True), LATER, CACHING),

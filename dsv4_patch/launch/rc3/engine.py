@@ -8,7 +8,7 @@ from dsv4_patch.launch.finding import Finding, error, warning
 from dsv4_patch.launch.options import KV_TRANSFER_CONFIG
 from dsv4_patch.launch.rule import rule, v4
 from dsv4_patch.launch.rules.experts import fused_decode_findings, v4_with_swiglu_limit
-from dsv4_patch.launch.rules.prefix_cache import unproved, v4_with_prefix_caching
+from dsv4_patch.launch.rules.prefix_cache import OFFLOADING, unproved, v4_with_prefix_caching
 
 _ring_rule = rule(v4_with_prefix_caching, enforced_by="ring-snapshots")
 
@@ -19,6 +19,13 @@ def prefix_cache_with_pool(facts: LaunchFacts) -> Iterator[Finding]:
     connectors = connectors_in(facts.options.document(KV_TRANSFER_CONFIG))
     if any(each.name == POOL_CONNECTOR for each in connectors):
         yield unproved(f"this release's {POOL_CONNECTOR}")
+
+
+@_ring_rule
+def prefix_cache_with_both_roles(facts: LaunchFacts) -> Iterator[Finding]:
+    """A pull would overwrite shared blocks. A decode node keeps no cache, so it can start."""
+    if facts.kv_role == "kv_both" and not facts.options.is_given(OFFLOADING):
+        yield unproved("this release's connectors in the role kv_both")
 
 
 @_ring_rule

@@ -14,7 +14,7 @@ from dsv4_patch.launch.traits import Trait
 from dsv4_patch.overlay.settings import ENABLE
 
 GROUP = "prefix-cache"
-_OFFLOADING = "--kv-offloading-size"
+OFFLOADING = "--kv-offloading-size"
 _PROVED_CONNECTORS = (
     "MooncakeConnectorV1",
     "MooncakeConnectorV2",
@@ -54,7 +54,7 @@ def prefix_cache_without_caching(facts: LaunchFacts) -> Iterator[Finding]:
 @_group_rule
 def prefix_cache_with_connector(facts: LaunchFacts) -> Iterator[Finding]:
     # vllm sets up a connector for offloading, and the rule for that names it more clearly.
-    if facts.options.is_given(_OFFLOADING):
+    if facts.options.is_given(OFFLOADING):
         return
     for connector in connectors_in(facts.options.document(KV_TRANSFER_CONFIG)):
         name = facts.options.known(connector.name)
@@ -63,15 +63,24 @@ def prefix_cache_with_connector(facts: LaunchFacts) -> Iterator[Finding]:
 
 
 @_partial_blocks_rule
-def prefix_cache_with_layerwise_pool(facts: LaunchFacts) -> Iterator[Finding]:
-    for name, extra_config, _ in connectors_in(facts.options.document(KV_TRANSFER_CONFIG)):
-        if name == POOL_CONNECTOR and facts.options.known(extra_config.get("use_layerwise")):
-            yield unproved(f"use_layerwise in {POOL_CONNECTOR}")
+def prefix_cache_with_pool_mode(facts: LaunchFacts) -> Iterator[Finding]:
+    """Of the pool's layerwise modes, only that of the tutorials has been proved."""
+    known, has_planes = facts.options.known, facts.release.has(Trait.LAYERWISE_POOL_PLANES)
+    for name, options, _ in connectors_in(facts.options.document(KV_TRANSFER_CONFIG)):
+        if name != POOL_CONNECTOR:
+            continue
+        if known(options.get("use_layerwise")):
+            if not has_planes:
+                yield unproved(f"use_layerwise in this release's {name}")
+            elif known(options.get("backend", "mooncake")) not in (None, "memcache"):
+                yield unproved(f"use_layerwise in {name}, except with the backend memcache")
+        for option in filter(options.get, ("layerwise_num_shared_buffers", "store_tp_size")):
+            yield unproved(f"{option} in {name}")
 
 
 @_group_rule
 def prefix_cache_with_offloading(facts: LaunchFacts) -> Iterator[Finding]:
-    if facts.options.is_given(_OFFLOADING):
+    if facts.options.is_given(OFFLOADING):
         yield unproved("KV offloading")
 
 

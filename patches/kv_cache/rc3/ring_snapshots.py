@@ -13,8 +13,8 @@ from dsv4_patch.patches._evidence import NO_V4_MODEL, PAGED_MODEL
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
 from dsv4_patch.patches._seams import RUNNER
 from dsv4_patch.patches._servers import runs_v4
-from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP, wants_prefix_hits
-from dsv4_patch.patches.kv_cache.rc3._ring_prefixes import hook_ring_prefix_cache
+from dsv4_patch.patches.kv_cache._prefix_declaration import GROUP
+from dsv4_patch.patches.kv_cache.rc3._ring_wiring import hook_ring_prefix_cache
 from dsv4_patch.patches.rc3._declaration import COORDINATOR, SCHEDULER
 
 patch = Patch(
@@ -42,7 +42,13 @@ patch.assumes(
     f"{RUNNER}._reshape_kv_cache_tensors",
 )
 enforce_launch_rules(patch)
-hook_ring_prefix_cache(patch, wants_prefix_hits)
+hook_ring_prefix_cache(patch)
+
+
+def _is_decode_node(config: VllmConfig) -> bool:
+    """This release's connector overwrites all of a request's blocks, so none can be shared."""
+    transfer = config.kv_transfer_config
+    return transfer is not None and not transfer.is_kv_producer
 
 
 @patch.wraps("vllm_ascend.platform:NPUPlatform.check_and_update_config", pinned=False)
@@ -51,5 +57,5 @@ def keep_the_operators_choice(
 ) -> None:
     chosen = config.cache_config.enable_prefix_caching
     update(platform, config)
-    if config.model_config is not None and runs_v4(config):
+    if config.model_config is not None and runs_v4(config) and not _is_decode_node(config):
         config.cache_config.enable_prefix_caching = chosen

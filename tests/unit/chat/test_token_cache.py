@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dsv4_patch.chat import PromptTokenizer, RequestError, Revision, encode, read_request
+from dsv4_patch.chat.protocol import THINK_CLOSE_ID
 from dsv4_patch.chat.token_cache import TokenCache
 from dsv4_patch.patches.frontend._writer import may_cache_tokens
 from support.cases import assistant, user
@@ -146,3 +147,7 @@ def test_without_prefix_caching_only_a_decode_node_caches_tokens(role, expected)
         kv_transfer_config=role and SimpleNamespace(kv_role=role),
     )
     assert may_cache_tokens(config) is expected
+
+
+def test_the_prefix_cache_knows_the_token_that_ends_the_reasoning(tokenizer):
+    assert tokenizer.id_to_token(THINK_CLOSE_ID) == "</think>"
