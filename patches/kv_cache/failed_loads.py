@@ -25,6 +25,7 @@ from dsv4_patch.patches._adapters.scheduler import (
     StepOutputs,
     UpdateFromOutput,
     is_waiting_for_kv,
+    requeue_behind_loaded_requests,
 )
 from dsv4_patch.patches._evidence import NO_V4_MODEL
 from dsv4_patch.patches._launch_rules import enforce_launch_rules
@@ -96,16 +97,31 @@ def handle_whole_requests(core: EngineCore) -> None:
         return
     scheduler = core.scheduler
     policy = scheduler.recompute_kv_load_failures
+    to_recompute: set[str] = set()
 
-    def restore_the_policy(update: UpdateFromOutput, *args: Any) -> StepOutputs:
-        """Lets `_handle_failures` turn recomputing off for one step only."""
+    def follow_up(update: UpdateFromOutput, *args: Any) -> StepOutputs:
         try:
             return update(*args)
         finally:
+            # `_handle_failures` may turn recomputing off, for one step only.
             scheduler.recompute_kv_load_failures = policy
+            _let_loaded_requests_pass(scheduler, to_recompute)
 
-    _UPDATE.wrap(scheduler, restore_the_policy)
+    _UPDATE.wrap(scheduler, follow_up)
     _HANDLE_INVALID_BLOCKS.replace(scheduler, partial(_handle_failures, scheduler))
+
+
+def _let_loaded_requests_pass(scheduler: Scheduler, to_recompute: set[str]) -> None:
+    """Requeues each request that has given up its blocks after a failed load, and found no room.
+
+    It would wait for the blocks of loaded requests, and they would wait behind it for ever.
+    """
+    for request_id in to_recompute - scheduler.failed_recving_kv_req_ids:
+        request = scheduler.requests.get(request_id)
+        if request and not request.num_computed_tokens and not is_waiting_for_kv(request):
+            requeue_behind_loaded_requests(scheduler, request)
+    to_recompute.clear()
+    to_recompute.update(scheduler.failed_recving_kv_req_ids)
 
 
 def _handle_failures(scheduler: Scheduler, failed: set[int | str], *_: Any) -> set[str]:

@@ -14,19 +14,21 @@ from typing import Any
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.evidence import Evidence, NeverMentions, has, lacks
 from dsv4_patch.patches._adapters.connectors import (
+    POOL,
     KVConnector,
+    LayerwisePlane,
     PoolMetadata,
     PoolRequest,
     PoolWorker,
 )
-from dsv4_patch.patches._evidence import NO_V4_MODEL, RC3_MODEL
+from dsv4_patch.patches._evidence import NO_V4_MODEL
 from dsv4_patch.patches._servers import runs_v4, transfers_v4_kv
 from dsv4_patch.patches.kv_cache._load_failures import failures, take_failures
+from dsv4_patch.patches.kv_cache._pool_evidence import NO_HYBRID_POOL
 
-_POOL = "vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store"
-_RECORD = f"{_POOL}.kv_transfer:record_failed_blocks"
-_LOAD = f"{_POOL}.pool_worker:KVPoolWorker.start_load_kv"
-_RECEIVER = f"{_POOL}.kv_transfer:KVCacheStoreRecvingThread"
+_RECORD = f"{POOL}.kv_transfer:record_failed_blocks"
+_LOAD = f"{POOL}.pool_worker:KVPoolWorker.start_load_kv"
+_RECEIVER = f"{POOL}.kv_transfer:KVCacheStoreRecvingThread"
 
 patch = Patch(
     "failed-pool-loads",
@@ -37,16 +39,12 @@ patch = Patch(
     affects=transfers_v4_kv,
     unsupported_if=(
         NO_V4_MODEL,
-        Evidence(
-            "its KV pool does not take a cache with several groups",
-            *RC3_MODEL.conditions,
-            NeverMentions("vllm_ascend.distributed.kvpool", "SupportsHMA"),
-        ),
+        NO_HYBRID_POOL,
         Evidence(
             "its KV pool's back ends only log a failed load",
             lacks(_RECORD),
             has(_LOAD, "self.m_store.get(...)"),
-            NeverMentions(_POOL, "load_errors"),
+            NeverMentions(POOL, "load_errors"),
         ),
     ),
     builds_on=("failed-loads",),
@@ -78,6 +76,22 @@ def load_within_a_step(
             request.block_hashes = [each[::-1] for each in request.block_hashes]
 
 
+@patch.wraps(
+    f"{POOL}.layerwise.planes.gva:GvaDataPlane._alloc_gvas_for_save", pinned=False, optional=True
+)
+def save_layers_of_the_others(
+    prepare: Callable[..., None], plane: LayerwisePlane, requests: Sequence[PoolRequest]
+) -> None:
+    """With `use_layerwise`, this runs when the step's failed loads are known, and before saves."""
+    if plane._worker.use_compress:
+        if any(request.load_spec for request in requests):
+            _share_failures_between_ranks([request.req_id for request in requests])
+        for request in requests:
+            if request.req_id in _failed:
+                request.can_save = False
+    prepare(plane, requests)
+
+
 @patch.wraps(f"{_RECEIVER}._handle_request", pinned=False)
 def load_between_steps(load: Callable[..., object], thread: object, request: PoolRequest) -> object:
     with _marked_as_loading([request]):
@@ -95,7 +109,7 @@ def note_failed_blocks(record: Callable[..., set[int]], *args: Any) -> set[int]:
 
 
 @patch.wraps(
-    f"{_POOL}.pool_worker:BaseKVPoolWorker._record_failed_request", pinned=False, optional=True
+    f"{POOL}.pool_worker:BaseKVPoolWorker._record_failed_request", pinned=False, optional=True
 )
 def note_a_failed_request(
     record: Callable[..., None], worker: PoolWorker, request: PoolRequest
@@ -106,7 +120,7 @@ def note_a_failed_request(
 
 
 @patch.wraps(
-    f"{_POOL}.ascend_store_connector:AscendStoreConnector.get_block_ids_with_load_errors",
+    f"{POOL}.ascend_store_connector:AscendStoreConnector.get_block_ids_with_load_errors",
     pinned=False,
 )
 def report_failures(report: Callable[..., set[int]], connector: KVConnector) -> set[str | int]:

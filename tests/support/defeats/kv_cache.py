@@ -97,6 +97,28 @@ DEFEATS = [
         said="record_failed_blocks",
     ),
     _on_26(
+        "pool-windows",
+        file=f"{_TRANSFERS}/kv_pool/ascend_store/kv_transfer.py",
+        old="self._skip_null_blocks(req_meta, group_id)",
+        new="False",
+        said="_skip_null_blocks",
+    ),
+    _on_26(
+        "aborted-pool-loads",
+        file=f"{_TRANSFERS}/kv_pool/ascend_store/pool_worker.py",
+        old="meta.loading_req_ids",
+        new="meta.awaited_loads",
+        said="meta.loading_req_ids",
+    ),
+    Defeat(
+        "recompute-scheduler",
+        "0.23.0",
+        "vllm_ascend/core/recompute_scheduler.py",
+        old="recomputed_reqs.append(",
+        new="self.sent_back.append(",
+        said="recomputed_reqs.append",
+    ),
+    _on_26(
         "forced-reset",
         file=_CORE,
         old="        if self.scheduler.has_requests():\n",
