@@ -1,5 +1,6 @@
 """The servers that a soak stands for, on each release."""
 
+import json
 from typing import Any
 
 from devkit.server import dspark, mtp
@@ -14,10 +15,27 @@ CONNECTOR = {
     "kv_role": "kv_producer",
 }
 DECODE_NODE = CONNECTOR | {"kv_connector": "LoadingConnector", "kv_role": "kv_consumer"}
+_ONE_RANK = {"dp_size": 1, "tp_size": 1}
+MOONCAKE = {
+    "kv_connector": "MooncakeHybridConnector",
+    "kv_role": "kv_producer",
+    "kv_connector_extra_config": {"prefill": _ONE_RANK, "decode": _ONE_RANK},
+}
+RECOMPUTE = ("--additional-config", '{"recompute_scheduler_enable": true}')
+# With these, the traffic `returning_chats` evicts chats from a cache of 3 GiB.
+RETURNING_CHATS = {"count": 120, "chats": 16}
+SHORT_CHUNKS = ("--max-num-batched-tokens", "2048", "--max-model-len", "32768")
 WITH_PREFIX_CACHE = (RC3, "0.23.0", "0.26.0rc1", "0.30.0rc2", "0.35.0rc1")
 # Of the traffic `agents`: its system prompt once, each turn's new tokens, and the last token of
 # each reply but a chat's last, which was sampled and never computed.
 AGENTS_IDEAL = 3000 + 8 * 30 * 700 + 8 * 29
+
+
+def node(connector: dict[str, Any]) -> tuple[str, ...]:
+    """Returns the flags of an engine with this KV connector."""
+    # Before 0.21.0rc1, a connector turns the hybrid manager off unless the line says otherwise.
+    hybrid = ("--no-disable-hybrid-kv-cache-manager",)
+    return (*SIZES, *hybrid, "--kv-transfer-config", json.dumps(connector))
 
 
 def usual_drafts(release: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from devkit.server import mtp
-from devkit.soak_plan import ASYNC, SIZES, soak_plan, synchronous, usual_drafts
+from devkit.soak_plan import ASYNC, SHORT_CHUNKS, SIZES, soak_plan, synchronous, usual_drafts
 from devkit.stacks import RC3
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
@@ -25,6 +25,20 @@ def cached_tokens(soak, flags, first, *asks, kv_gib=20):
     report = soak.run((*SIZES, *flags), "follow_ups", arguments=arguments, kv_gib=kv_gib)
     assert report.faults == {}
     return report.cached_tokens[1:]
+
+
+def test_the_real_classes_and_their_adapter_meet_the_contract(stack, caching):
+    one = {"count": 1, "prompt": 10, "reply": 1}
+    flags = (*SIZES, "--max-model-len", "1024")
+    report = caching.run(flags, "alike", arguments=one, checks_contracts=True)
+    paged = "CopyOnWriteManagers" if stack.since(27) else "PagedManagers"
+    classes = (
+        "RingManagers" if stack.is_rc3 else paged,
+        "Request",
+        "KVCacheBlock",
+        "EvictionQueue",
+    )
+    assert report.unmet_contracts == {name: [] for name in classes}
 
 
 @pytest.mark.parametrize("server", soak_plan(RC3))
@@ -47,6 +61,15 @@ def test_agents_compute_little_but_their_new_tokens(stack, caching, soak, with_d
     assert report.cached_tokens[4:] == [3968] * 4 + [4992] * 4 + [5888] * 4
     if with_drafts:
         assert set(soak.run(flags, "agents", **chats).cached_tokens) == {0}
+
+
+@pytest.mark.parametrize(("thinks", "hit"), [(True, 1664), (False, 896)])
+def test_a_rewritten_call_costs_only_the_call(stack, caching, thinks, hit):
+    """The other prompts use up the memory, so that only the snapshots that count are left."""
+    sizes = {"prompt": 1000, "reasoning": 700, "call": 400, "others": 5, "thinks": thinks}
+    flags = (*SIZES, *ASYNC, *mtp(1), *SHORT_CHUNKS)
+    report = caching.run(flags, "rewritten_call", arguments=sizes, kv_gib=3.5)
+    assert (report.faults, report.cached_tokens[-1]) == ({}, hit)
 
 
 def test_three_near_identical_prompts_at_a_time(caching):

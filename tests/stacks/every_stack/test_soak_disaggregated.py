@@ -1,37 +1,33 @@
 """The real schedulers of a prefill node and of a decode node, checked row by row."""
 
-import json
 from pathlib import Path
 
 import pytest
 
 from devkit.server import FORK, dspark, free_port, mtp
-from devkit.soak_plan import ASYNC, DECODE_NODE, SIZES, synchronous, usual_drafts
+from devkit.soak_plan import (
+    ASYNC,
+    DECODE_NODE,
+    MOONCAKE,
+    RECOMPUTE,
+    SIZES,
+    node,
+    synchronous,
+    usual_drafts,
+)
 from support.launching import PATCHED, execute
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
 SCHEDULERS = {
     "default": (),
-    "recompute": ("--additional-config", '{"recompute_scheduler_enable": true}'),
+    "recompute": RECOMPUTE,
     "dyntra": ("--scheduler-cls", "vllm_ascend.core.dyntra_lb_scheduler.AsyncDyntraLBScheduler"),
-}
-ONE_RANK = {"dp_size": 1, "tp_size": 1}
-MOONCAKE = {
-    "kv_connector": "MooncakeHybridConnector",
-    "kv_role": "kv_producer",
-    "kv_connector_extra_config": {"prefill": ONE_RANK, "decode": ONE_RANK},
 }
 SEVERAL = MOONCAKE | {
     "kv_connector": "MultiConnector",
     "kv_connector_extra_config": {"connectors": [MOONCAKE]},
 }
-
-
-def node(connector):
-    # Before 0.21.0rc1, a connector turns the hybrid manager off unless the line says otherwise.
-    hybrid = ("--no-disable-hybrid-kv-cache-manager",)
-    return (*SIZES, *hybrid, "--kv-transfer-config", json.dumps(connector))
 
 
 def near_the_limit(stack, soak, flags, rooms=range(1, 9), without=()):
@@ -138,6 +134,32 @@ def test_a_second_notice_of_a_send_is_ignored(stack, soak):
     if stack.name == "0.26.0rc1":
         stock = prefilled_twice(soak, MOONCAKE, ["late-notices"], repeats_notices=True)
         assert "assert req_id in self.requests" in stock.faults["crash"]
+
+
+@pytest.mark.releases(">=0.20.2rc1")
+def test_the_recompute_scheduler_runs_no_padding_as_prompt_after_a_hit(stack, soak):
+    def report(*without):
+        flags = (*node(DECODE_NODE), *ASYNC, *mtp(1), *RECOMPUTE)
+        arguments = {"first": (33_000, 2), "asks": [(33_000, 9, {})]}
+        return soak.run(flags, "follow_ups", arguments=arguments, kv_gib=60, without=without)
+
+    patched = report()
+    assert (patched.faults, bool(patched.hit_tokens)) == ({}, True)
+    if not stack.since(25):
+        assert report("recompute-scheduler").faults.keys() & {"wrong reply", "hang"}
+
+
+@pytest.mark.releases(">=0.20.2rc1")
+def test_the_recompute_scheduler_forgets_each_request_that_it_sends_back(stack, soak):
+    def report(*without):
+        flags = (*node(DECODE_NODE), *RECOMPUTE, "--max-model-len", "1024")
+        arguments = {"count": 8, "prompt": 10, "reply": 40}
+        return soak.run(flags, "alike", arguments=arguments, refusals=0.02, without=without)
+
+    patched = report()
+    assert (patched.faults, bool(patched.sent_back)) == ({}, True)
+    if not stack.since(25):
+        assert "leak" in report("recompute-scheduler").faults
 
 
 def with_failed_loads(soak, policy, flags=(), load_async=True, **scenario):

@@ -32,10 +32,17 @@ def soak(scenario, report):
         while ask and len(open_asks) < (1 if ask.waits else scenario.clients):
             if str(ask.follows) in open_asks:
                 break
+            if ask.empties_pool:
+                Store.values.clear()
             if ask.resets:
-                assert engine.reset_prefix_cache()
+                engine.wait_until_idle()
+                if not engine.reset_prefix_cache():
+                    report.faults["leak"] = "an idle engine cannot reset its cache"
+                    return
             open_asks[name := next(names)] = ask
             engine.send(name, ask)
+            if scenario.checks_contracts:
+                report.unmet_contracts = unmet_contracts()
             if ask.aborted_after is not None:
                 aborts[report.steps + ask.aborted_after].append(name)
             ask = next(asks, None)
@@ -44,6 +51,9 @@ def soak(scenario, report):
                 engine.abort(name)
                 report.aborted += 1
         for output in engine.step():
+            # The recompute scheduler may send back a request that has been aborted.
+            if output.request_id not in open_asks and output.stop_reason == "recomputed":
+                continue
             last_heard = report.steps
             if output.new_token_ids and not replies[output.request_id]:
                 stats = getattr(output, "prefill_stats", output)
@@ -53,25 +63,30 @@ def soak(scenario, report):
                 report.errors.append(output.request_id)
                 del open_asks[output.request_id]
             elif output.finished:
-                _end(output.request_id, open_asks, replies, report)
+                _end(output, open_asks, replies, report)
         if scenario.forced_resets and rng.random() < scenario.forced_resets:
             assert engine.reset_prefix_cache(reset_running_requests=True)
             report.forced_resets += 1
         if report.steps - last_heard > _SILENT_STEPS:
-            report.faults["hang"] = f"{len(open_asks)}, such as {engine.state_of(min(open_asks))}"
+            report.faults["hang"] = str({name: engine.state_of(name) for name in open_asks})
             return
-    for _ in range(3):
-        engine.step()
+    engine.wait_until_idle()
     if left := engine.leftovers():
         report.faults["leak"] = str(left)
     report.resets_when_idle = engine.reset_prefix_cache()
 
 
-def _end(name, open_asks, replies, report):
-    ask = open_asks.pop(name)
-    report.finished += 1
-    if replies.pop(name) != ask.tokens[ask.prompt_length :].tolist():
-        report.faults.setdefault("wrong reply", f"request {name}")
+def _end(output, open_asks, replies, report):
+    name = output.request_id
+    ask, reply = open_asks.pop(name), replies.pop(name)
+    expected = ask.tokens[ask.prompt_length :].tolist()
+    if output.stop_reason == "recomputed":
+        report.sent_back += 1
+        expected = expected[: len(reply)]
+    else:
+        report.finished += 1
+    if reply != expected:
+        report.faults.setdefault("wrong reply", f"request {name}: {reply} for {expected}")
 
 
 def _report_on(scenario):
@@ -91,8 +106,15 @@ if __name__ == "__main__":
     # vllm logs to standard output.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    # The scheduler's side of a Mooncake connector imports the transfer engine, and never calls it.
-    sys.modules["mooncake.engine"] = SimpleNamespace(TransferEngine=object)
+    from dsv4_twin.soak.layerwise_pool import Memcache
+    from dsv4_twin.soak.pool import Store, TransferEngine
+
+    sys.modules["memcache_hybrid"] = SimpleNamespace(DistributedObjectStore=Memcache)
+    sys.modules["mooncake.engine"] = SimpleNamespace(TransferEngine=TransferEngine)
+    sys.modules["mooncake.store"] = SimpleNamespace(
+        MooncakeDistributedStore=Store, ReplicateConfig=SimpleNamespace
+    )
+    from dsv4_twin.soak.contract import unmet_contracts
     from dsv4_twin.soak.engine import Engine
     from dsv4_twin.soak.worker import LedgerWorker
 

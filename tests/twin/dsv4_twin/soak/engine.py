@@ -1,6 +1,7 @@
 """A real engine core in this process, with the soak's counters and timers on it."""
 
 from concurrent.futures import Future
+from importlib.util import find_spec
 from time import thread_time
 
 import numpy as np
@@ -14,9 +15,18 @@ from vllm.v1.request import RequestStatus
 
 from dsv4_patch.cache.kv_exchange import seal, tag_of
 from dsv4_patch.overlay.process import current_overlay
+from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_twin.soak.edits import check_edits
 
 _PARSER = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
+# What the scheduler's side of Mooncake passes on to its worker.
+_REMOTE = (
+    "remote_block_ids",
+    "remote_engine_id",
+    "remote_request_id",
+    "remote_host",
+    "remote_port",
+)
 _LEDGER = ("--worker-cls", "dsv4_twin.soak.worker.LedgerWorker", "--load-format", "dummy")
 
 
@@ -63,10 +73,14 @@ class Engine:
         prompt, reply = np.split(ask.tokens, [ask.prompt_length])
         sampling, transfer = {"max_tokens": len(reply), "temperature": 0, "ignore_eos": True}, None
         if ask.half == "prefill":
-            prompt, transfer = ask.tokens, {"do_remote_decode": True}
+            transfer = {"do_remote_decode": True}
+            # Later releases drop the prompt's last token, and then sample it.
+            if not find_spec(RC3_MARKER):
+                prompt = ask.tokens
         elif ask.half == "decode":
             # On 0.13.0rc3 the prefill node samples the first token.
             handoff = {"do_remote_prefill": True, "new_token_id": int(reply[0])}
+            handoff |= dict.fromkeys(_REMOTE, name)
             transfer = seal(handoff, tag_of(current_overlay(), self.config))
         extra = transfer and {"kv_transfer_params": transfer}
         fields = EngineCoreRequest.__struct_fields__
@@ -95,6 +109,11 @@ class Engine:
         report.most_usage = max(report.most_usage, self._manager.usage)
         return [each for batch in (outputs or {}).values() for each in batch.outputs]
 
+    def wait_until_idle(self):
+        """Runs the steps that free the last request's blocks."""
+        for _ in range(8):
+            self.step()
+
     def holders(self, group, blocks):
         """Returns the highest reference count among these blocks."""
         pool = self._pools[group % len(self._pools)]
@@ -111,7 +130,7 @@ class Engine:
         rings = getattr(self._scheduler, "kv_state_manager", None)
         found = {
             "blocks": sum(self._report.pool_blocks) - sum(self._free_blocks()),
-            "requests": len(self._scheduler.requests),
+            "requests": {name: self.state_of(name) for name in self._scheduler.requests},
             "block tables": sum(len(manager.req_to_blocks) for manager in managers),
             "rings": len(rings.req_to_state_id) if rings else 0,
         }

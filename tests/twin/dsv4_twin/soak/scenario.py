@@ -25,10 +25,14 @@ class Scenario:
     failing_in: str = "mooncake"
     # Each notice that a request's KV has been sent comes again a step later.
     repeats_notices: bool = False
+    # With AscendStoreConnector: how many keys the pool holds, and the chance that a load fails.
+    pool_keys: int | None = None
+    pool_losses: float = 0
     # The patches to undo first.
     without: list[str] = field(default_factory=list)
     # These patches lose their declarations of edits to live objects, for the soak to notice.
     undeclared: list[str] = field(default_factory=list)
+    checks_contracts: bool = False
     # Off when timing, since the stamps would push the scheduler's data out of the CPU's caches.
     checks_slots: bool = True
 
@@ -38,9 +42,13 @@ class Report:
     finished: int = 0
     aborted: int = 0
     preempted: int = 0
+    # Requests that the recompute scheduler has sent back to a prefill node.
+    sent_back: int = 0
     forced_resets: int = 0
-    # Requests whose prompt's KV came from a prefill node.
+    # Requests whose KV came from a prefill node or from the pool.
     loaded: int = 0
+    # The blocks that a decode node has pulled.
+    pulled_blocks: int = 0
     # The requests that ended with an error.
     errors: list[str] = field(default_factory=list)
     steps: int = 0
@@ -62,6 +70,8 @@ class Report:
     resets_when_idle: bool = False
     # For each edit to a live object, the patches that are `overwritten` if other code replaces it.
     edits: dict[str, list[str]] = field(default_factory=dict)
+    # With `checks_contracts`: each class that the prefix cache relies on, and what it lacks.
+    unmet_contracts: dict[str, list[str]] = field(default_factory=dict)
     # The first fault of each kind: wrong KV, freed block, shared write, past the limit, wrong
     # reply, wrong save, undeclared edit, hang, crash, leak.
     faults: dict[str, str] = field(default_factory=dict)

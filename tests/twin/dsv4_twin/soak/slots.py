@@ -1,11 +1,14 @@
 """Which KV cache slots V4's kernels write and read in a step, and the stamp in each slot."""
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 WINDOW, RING_SLOTS = 128, 384
 _MAX_SLOTS_PER_BLOCK = 128
+_ROW_BYTES = 8 * (1 + _MAX_SLOTS_PER_BLOCK)
+_ALIGNMENT = 2 << 20
 # In place of a group's number, for a block that holds no KV, and for one that holds a snapshot.
 _NO_GROUP, _SNAPSHOTS = -1, -2
 _WEIGHTS = np.random.default_rng(0).integers(1, 2**63, 1 << 20, dtype=np.uint64) | np.uint64(1)
@@ -44,8 +47,20 @@ class Pool:
     """The stamps in one block pool. A group's write destroys what another had in that block."""
 
     def __init__(self, blocks):
-        self._stamps = np.zeros((blocks, _MAX_SLOTS_PER_BLOCK), np.uint64)
-        self._groups = np.full(blocks, _NO_GROUP)
+        # A row has a block's stamps and its group, so that a real connector can move both.
+        spare_rows = ceil(_ALIGNMENT / _ROW_BYTES)
+        self.memory = np.zeros((spare_rows + blocks, 1 + _MAX_SLOTS_PER_BLOCK), np.int64)
+        # A connector rounds the cache's address down.
+        self.first_row = spare_rows
+        self._rows = self.memory[spare_rows:]
+        self._stamps, self._groups = self._rows[:, 1:].view(np.uint64), self._rows[:, 0]
+        self._groups[:] = _NO_GROUP
+
+    def block_at(self, address):
+        return (address - self._rows.ctypes.data) // _ROW_BYTES
+
+    def clear_the_null_block(self):
+        self._groups[0] = _NO_GROUP
 
     def write(self, group, slots_per_block, table, first, contents):
         """Stamps the slots from `first` on. A write to the null block is lost, as on the device."""
@@ -55,7 +70,7 @@ class Pool:
         self._stamps[taken[np.diff(taken, prepend=-1) != 0]] = 0
         self._groups[blocks] = group
         self._stamps[blocks, indices % slots_per_block] = contents
-        self._groups[0] = _NO_GROUP
+        self.clear_the_null_block()
 
     def copy(self, source, destination):
         self._stamps[destination] = self._stamps[source]

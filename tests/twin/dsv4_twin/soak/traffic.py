@@ -1,9 +1,10 @@
 """Streams of requests. A reply is decided in advance, so that the next turn can build on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dsv4_patch.chat.protocol import THINK_CLOSE_ID
 from dsv4_twin.checkpoint import CONFIG
 
 # The tokens in a C128 block, at the largest block size.
@@ -28,6 +29,8 @@ class PlannedRequest:
     salt: int = 0
     # The prefix cache is reset before it is sent.
     resets: bool = False
+    # The KV pool loses all that it holds before the request is sent.
+    empties_pool: bool = False
     # `prefill` or `decode`, if a proxy sends it to that half of a disaggregated pair.
     half: str | None = None
 
@@ -117,6 +120,54 @@ def follow_ups(rng, limit, first, asks):
     yield (opening := _ask(rng, [], *first, waits=True))
     for kept, more, options in asks:
         yield _ask(rng, opening.tokens[:kept], more, 2, waits=True, **options)
+
+
+def rewritten_call(rng, limit, prompt, reasoning, call, others, thinks=True):
+    """A client sends a reply back with a rewritten call, after `others` long prompts."""
+    first = _ask(rng, [], prompt, reasoning + call, waits=True)
+    if thinks:
+        first.tokens[prompt + reasoning - 1] = THINK_CLOSE_ID
+    yield first
+    yield from (_ask(rng, [], 9000, 1, waits=True) for _ in range(others))
+    yield _ask(rng, first.tokens[: prompt + reasoning + 10], call, 2, waits=True)
+
+
+def through_a_proxy(rng, limit, half, traffic, **arguments):
+    """Sends other traffic to one half of a prefill/decode pair. One request in ten comes direct."""
+    for number, ask in enumerate(globals()[traffic](rng, limit, **arguments)):
+        if number % 10 == 9 or ask.prompt_length < 2:
+            yield ask
+        elif half == "prefill":
+            prompt = ask.tokens[: ask.prompt_length]
+            yield replace(ask, half=half, tokens=prompt, prompt_length=len(prompt) - 1)
+        else:
+            yield replace(ask, half=half)
+
+
+def recorded(rng, limit, requests):
+    """Sends a trace's requests, one at a time. Each is its parts and its prompt's length.
+
+    A part is a seed and a length. Parts with one seed begin with the same tokens.
+    """
+    for parts, prompt_length in requests:
+        texts = [_text(np.random.default_rng(seed), length) for seed, length in parts]
+        yield PlannedRequest(np.concatenate(texts), prompt_length, waits=True)
+
+
+def returning_chats(rng, limit, count, chats):
+    """Chats of a few C128 blocks come back in any order. Some fork, retry or are aborted."""
+    histories = [_text(rng, 3000)] * chats
+    for _ in range(count):
+        chat = rng.integers(chats)
+        history, more = histories[chat], rng.choice([1, 300, 2000, 5000])
+        if len(history) > 20_000 or rng.random() < 0.2:
+            # Most end within a few tokens of where a block ends.
+            end = rng.integers(len(history) // 4096 + 1) * 4096 + rng.choice([-2, -1, 0, 1, 130])
+            history, more = history[: max(0, end)], rng.choice([1, 300])
+        aborted_after = int(rng.integers(4)) if rng.random() < 0.15 else None
+        ask = _ask(rng, history, int(more), rng.choice([1, 3, 30]), aborted_after=aborted_after)
+        histories[chat] = ask.tokens
+        yield ask
 
 
 def triplets(rng, limit, count):

@@ -25,9 +25,9 @@ def load_from_pool(name, blocks, is_async, is_lost=True, backend="mooncake"):
     keys = [(0, 128, "key", b"hash", blocks[0][0])]
     loader.token_database.process_token_key_strings_with_block_ids.return_value = keys
     # What 0.23.0rc1 calls.
-    loader.token_database.process_tokens_with_block_ids.return_value = [
-        (0, 128, MagicMock(), blocks[0][0])
-    ]
+    chunks = MagicMock(return_value=[(0, 128, MagicMock(), blocks[0][0])])
+    loader.token_database.process_tokens_with_block_ids = chunks
+    loader._process_tokens_with_block_ids = chunks
     loader.token_database.prepare_value = loader._prepare_value = lambda *_, block_id, **__: (
         0,
         0,
@@ -50,20 +50,37 @@ def load_from_pool(name, blocks, is_async, is_lost=True, backend="mooncake"):
     return request
 
 
+def _blocks_to_load(metadata):
+    """Reads the metadata of the soak's own connector, or of the real Mooncake connector."""
+    pulls = getattr(metadata, "requests", {}).items()
+    pulled = {name: each.local_block_ids for name, each in pulls if each.local_block_ids}
+    return getattr(metadata, "blocks", pulled)
+
+
 class Transfers:
     def __init__(self, config, scenario, report):
         self._config, self._scenario, self._report = config, scenario, report
         self._notices_to_repeat = set()
-        # Requests whose KV has arrived, and whose slots are still to be stamped.
-        self.arrived = set()
+        self._notices = None
+        # The blocks that each request has pulled into, until its slots are stamped.
+        self.arrived = {}
 
-    def notices(self, metadata):
-        """Returns what the scheduler is told after a step with this metadata, if anything."""
+    def start(self, step):
+        """Starts the step's loads. A failed one is left for the slots' check to notice."""
+        self._notices = self._transfer(step.kv_connector_metadata)
+        return set()
+
+    def end(self, step):
+        """Returns what the scheduler is told after the step, if anything."""
+        return self._notices
+
+    def _transfer(self, metadata):
         # A MultiConnector's metadata has one item for each of its connectors.
         (metadata,) = getattr(metadata, "metadata", [metadata])
-        loads, sends = (set(getattr(metadata, each, ())) for each in ("blocks", "requests_to_send"))
+        targets = _blocks_to_load(metadata)
+        loads, sends = set(targets), set(getattr(metadata, "requests_to_send", ()))
         failing = loads & set(self._scenario.failed_loads)
-        self.arrived |= loads - failing
+        self.arrived |= {name: targets[name] for name in loads - failing}
         self._report.loaded += len(loads - failing)
         if self._scenario.repeats_notices:
             sends, self._notices_to_repeat = sends | self._notices_to_repeat, sends
@@ -74,7 +91,7 @@ class Transfers:
         )
         fail = getattr(self, f"_fail_in_{self._scenario.failing_in}")
         for name in failing:
-            notices.invalid_block_ids |= fail(name, metadata.blocks[name])
+            notices.invalid_block_ids |= fail(name, targets[name])
         return notices
 
     @property

@@ -15,6 +15,8 @@ from vllm_ascend.worker.worker import NPUWorker
 
 from dsv4_patch.cache.copies import BlockCopy, copies_for
 from dsv4_twin.scripted_worker import ScriptedWorker, runner_output
+from dsv4_twin.soak.layerwise_pool import LayerwiseTransfers
+from dsv4_twin.soak.pool import PoolTransfers, uses_the_pool
 from dsv4_twin.soak.slots import Group, Pool, Rings, stamps
 from dsv4_twin.soak.transfers import Transfers
 
@@ -30,9 +32,14 @@ class _Sequence:
     ring: int | None
     salt: int
     tables: list[np.ndarray] = field(default_factory=list)
+    is_spoilt: bool = False
 
     def __post_init__(self):
         self.stamps = stamps(self.tokens, before=self.salt)
+
+    def spoil(self):
+        """A request computes wrong KV from a failed load. It must end with an error."""
+        self.is_spoilt, self.stamps = True, ~self.stamps
 
     def take_blocks(self, new, replaces):
         old = [[]] * len(new) if replaces else self.tables
@@ -68,7 +75,14 @@ class LedgerWorker(NPUWorker):
             self._pools = [Pool(blocks) for blocks in self._blocks_in_real_tensors(plan)]
             max_decode_tokens = self.model_runner.decode_threshold
             self._rings = Rings(self.scheduler_config.max_num_seqs, max_decode_tokens)
-        self._transfers = Transfers(self.vllm_config, self.scenario, self.report)
+        given = (self.vllm_config, self.scenario, self.report)
+        if uses_the_pool(self.vllm_config):
+            self.cache_config.hash_block_size = getattr(plan, "hash_block_size", None)
+            options = self.vllm_config.kv_transfer_config.kv_connector_extra_config
+            kind = LayerwiseTransfers if options.get("use_layerwise") else PoolTransfers
+            self._transfers = kind(*given, plan, self._pools[0], lambda *args: self.holders(*args))
+        else:
+            self._transfers = Transfers(*given)
         self._sequences, self._rng = {}, np.random.default_rng(self.scenario.seed)
 
     def load_model(self):
@@ -100,11 +114,14 @@ class LedgerWorker(NPUWorker):
         for name in step.finished_req_ids:
             self._sequences.pop(name, None)
         self._make_copies(step)
-        self._notices = self._transfers.notices(step.kv_connector_metadata)
+        failed = self._transfers.start(step)
         if not step.total_num_scheduled_tokens:
+            self._notices = self._transfers.end(step)
             return self._with_notices(shallow_copy(EMPTY_MODEL_RUNNER_OUTPUT))
         self._sampled, spans = {}, []
         for name, computed in self._update(step):
+            if name in failed:
+                self._sequences[name].spoil()
             drafts = len(step.scheduled_spec_decode_tokens.get(name, ()))
             spans.append(self._run(name, computed, step.num_scheduled_tokens[name], drafts))
         if self.scenario.checks_slots:
@@ -113,6 +130,7 @@ class LedgerWorker(NPUWorker):
                 self._write(*span)
             for span in spans:
                 self._read(*span)
+        self._notices = self._transfers.end(step)
         return None
 
     def _with_notices(self, output):
@@ -142,8 +160,7 @@ class LedgerWorker(NPUWorker):
             self._sequences[new.req_id] = sequence
             sequence.take_blocks(new.block_ids, replaces=True)
             if new.req_id in self._transfers.arrived:
-                self._transfers.arrived.remove(new.req_id)
-                self._write(new.req_id, sequence, sequence.stamps, 0, new.num_computed_tokens)
+                self._pull(new.req_id, sequence, new.num_computed_tokens)
             else:
                 self.report.hit_tokens += new.num_computed_tokens
             yield new.req_id, new.num_computed_tokens
@@ -157,6 +174,14 @@ class LedgerWorker(NPUWorker):
             if blocks := cached.new_block_ids[index]:
                 sequence.take_blocks(blocks, replaces=is_resumed)
             yield name, cached.num_computed_tokens[index]
+
+    def _pull(self, name, sequence, length):
+        """Stamps what a prefill node has sent."""
+        pulled = shallow_copy(sequence)
+        tables = zip(sequence.tables, self._transfers.arrived.pop(name), strict=True)
+        pulled.tables = [table * np.isin(table, targets) for table, targets in tables]
+        self.report.pulled_blocks += int(sum(map(np.count_nonzero, pulled.tables)))
+        self._write(name, pulled, sequence.stamps, 0, length)
 
     def _run(self, name, computed, count, drafts):
         sequence = self._sequences[name]
@@ -172,7 +197,8 @@ class LedgerWorker(NPUWorker):
             accepted = min(most, int(self._rng.integers(drafts + 2)))
             self._sampled[name] = sequence.tokens[right : right + accepted + 1].tolist()
             # A request that has ended may be run once more before the scheduler knows.
-            self._sampled[name] = self._sampled[name] or [_WRONG_DRAFT]
+            if sequence.is_spoilt or not self._sampled[name]:
+                self._sampled[name] = [_WRONG_DRAFT] * (accepted + 1)
             right += accepted
             sequence.known = min(right + 1, len(sequence.tokens))
             self.report.drafted += drafts
@@ -190,15 +216,20 @@ class LedgerWorker(NPUWorker):
                 # A block may be shared in the very step that first fills it, but never later.
                 if cache.kind == "entries":
                     blocks = self._pools[group].full_blocks_that_hold(*place, first, contents)
-                    if blocks and self.holders(group, blocks) > 1:
+                    if blocks and self._is_shared(name, group, blocks):
                         self._fault("shared write", name, cache, first)
                 self._pools[group].write(*place, first, contents)
         if sequence.ring is not None:
             for slot in self._rings.advance(sequence.ring, prefixes, start, end)[:1]:
                 self._fault("wrong KV", name, "ring", slot)
 
+    def _is_shared(self, name, group, blocks):
+        """A request that a later step admits does not count. It reads after this step's writes."""
+        others = (each.tables[group] for key, each in self._sequences.items() if key != name)
+        return self.holders(group, blocks) > 1 and any(np.isin(blocks, t).any() for t in others)
+
     def _read(self, name, sequence, prefixes, start, end):
-        for group, cache in enumerate(self._caches):
+        for group, cache in enumerate(() if sequence.is_spoilt else self._caches):
             first, _, last = cache.slots(start, end)
             contents = cache.contents(prefixes, first, last)
             place = (group, cache.slots_per_block, sequence.tables[group])
