@@ -134,6 +134,8 @@ RECIPES = (
            drafts_in_graphs=True),
 )
 # fmt: on
+# One engine with a KV pool. A block of 32 entries keeps the chats short.
+POOLED = Recipe("pooled", (), "", MTP_1, 32, is_eager=True)
 
 
 def recipes_of(release):

@@ -1,53 +1,41 @@
-"""real_servers.py SCENARIO CONNECTOR STACK IMAGE MODEL MOONCAKE OUTPUT
+"""Patched and stock servers exchange KV. The arguments are `pairs` or `pool`, and a connector."""
 
-Servers on the twin exchange KV through Mooncake. Run it where there is only loopback.
-"""
-
-import json
-import re
-import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-from devkit.image import Image
-from devkit.server import DIRECT, FORK, OVERLAY_ON, RC3_V4, background, free_port
+from devkit.server import FORK, OVERLAY_ON, RC3_V4, free_port
 from devkit.stacks import RECIPES
 from devkit.twin import random_prompts, serve_on_twin
+from support.real_mooncake import (
+    TO_PREFILL,
+    Script,
+    connector_flags,
+    eventually,
+    metric,
+    reset_prefix_cache,
+)
 
-SCENARIO, CONNECTOR = sys.argv[1:3]
-STACK, IMAGE, MODEL, MOONCAKE, OUTPUT = map(Path, sys.argv[3:])
-image = Image(STACK, IMAGE)
+script = Script()
+SCENARIO, CONNECTOR = script.arguments
 
 SKIPPED = {"patched": "", "stock": "all", "unchecked": "kv-agreement"}
 FLAGS = (
     *("--max-model-len", "9000", "--max-num-seqs", "4", "--max-num-batched-tokens", "1024"),
-    *("--enforce-eager", "--no-disable-hybrid-kv-cache-manager"),
-    *("--distributed-executor-backend", "mp"),
+    *("--enforce-eager", "--distributed-executor-backend", "mp"),
 )
-if int(RECIPES[STACK.name].vllm.split(".")[1]) >= 33:
+if int(RECIPES[script.release].vllm.split(".")[1]) >= 33:
     # For /inference/v1/generate, which needs no tokenizer to give logprobs.
     FLAGS += ("--enable-scale-out",)
-VARIABLES = {
-    **OVERLAY_ON | RC3_V4 | FORK,
-    "PYTHONPATH": str(MOONCAKE / "python"),
-    "LD_LIBRARY_PATH": str(MOONCAKE / "native/lib"),
-    "PYTHONHASHSEED": "0",
-}
+VARIABLES = OVERLAY_ON | RC3_V4 | FORK | script.variables
 # How long a prefill node keeps blocks that nobody asks for, by each release's name for it.
 TIMEOUTS = ("VLLM_NIXL_ABORT_REQUEST_TIMEOUT", "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT")
-TO_PREFILL = {"do_remote_decode": True, "do_remote_prefill": False}
-# Far longer than a loaded machine takes, and shorter than the default of those timeouts.
-PATIENCE = 240
 
 
 @contextmanager
 def node(kind, role, extra, flags=(), **variables):
-    config = {"kv_connector": CONNECTOR, "kv_role": role, "kv_port": free_port()}
-    config["kv_connector_extra_config"] = extra
-    flags = (*FLAGS, *flags, "--kv-transfer-config", json.dumps(config))
+    flags = (*FLAGS, *flags, *connector_flags(CONNECTOR, role, extra))
     variables |= VARIABLES | {"VLLM_ASCEND_DSV4_SKIP": SKIPPED[kind]}
-    with serve_on_twin(image, MODEL, flags, **variables) as server:
+    with serve_on_twin(script.image, script.model, flags, **variables) as server:
         yield server
 
 
@@ -66,19 +54,6 @@ def generate(server, name, prompt, params=None, **options):
     sampling |= {"detokenize": False, "extra_args": {"kv_transfer_params": params}}
     body = {"request_id": name, "token_ids": prompt, "sampling_params": sampling}
     return server._post("/inference/v1/generate", body | {"kv_transfer_params": params})
-
-
-def metric(server, name):
-    with DIRECT.open(f"{server.server.url}/metrics") as response:
-        values = re.findall(rf"^vllm:{name}\S* (\S+)", response.read().decode(), re.MULTILINE)
-    return sum(map(float, values))
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (is_met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.5)
-    return is_met
 
 
 def usage_after_a_step(prefill):
@@ -124,24 +99,19 @@ def pairs():
 
 
 def pool():
-    port, settings = free_port(), OUTPUT / "mooncake.json"
-    store = {"metadata_server": "P2PHANDSHAKE", "master_server_address": f"127.0.0.1:{port}"}
-    settings.write_text(json.dumps(store | {"protocol": "ascend", "global_segment_size": "1GB"}))
-    master = [MOONCAKE / "python/mooncake/mooncake_master", f"--rpc_port={port}"]
-
     def member(kind):
         extra = {"backend": "mooncake", "lookup_rpc_port": str(free_port())}
         flags = ("--block-size", "32")
-        return node(kind, "kv_both", extra, flags, MOONCAKE_CONFIG_PATH=str(settings))
+        return node(kind, "kv_both", extra, flags, **members_variables)
 
     def reads(server, prompt):
-        DIRECT.open(f"{server.server.url}/reset_prefix_cache", data=b"").close()
+        reset_prefix_cache(server)
         before = metric(server, "external_prefix_cache_hits_total")
         generate(server, f"read-{time.monotonic_ns()}", prompt)
         return metric(server, "external_prefix_cache_hits_total") > before
 
     stocks, patcheds, later = random_prompts(4200, 4300, 4400)
-    with background(image, master, OUTPUT / "master.log", **VARIABLES), member("stock") as stock:
+    with script.master() as members_variables, member("stock") as stock:
         found = {"stock reads its own": eventually(lambda: reads(stock, stocks))}
         with member("patched") as patched:
             found["patched reads stock's"] = reads(patched, stocks)
@@ -154,6 +124,4 @@ def pool():
     return found
 
 
-found = {"pairs": pairs, "pool": pool}[SCENARIO]()
-print(found)
-(OUTPUT / "found.json").write_text(json.dumps(found))
+script.report({"pairs": pairs, "pool": pool}[SCENARIO]())

@@ -1,19 +1,15 @@
 """Engines whose patches leave different values in the cache never use each other's KV."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from devkit.cache import REPO
-from devkit.loopback import on_loopback_only
 from devkit.models import FLASH_CACHES
-from devkit.mooncake import mooncake
 from devkit.server import FORK
 from support.doctor import said
 from support.launching import PATCHED, execute
+from support.real_mooncake import run_script
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
@@ -95,11 +91,8 @@ def with_mooncake(stack, checkpoint, tmp_path):
         # Stock 0.13.0rc3 cannot load a config that has only the official keys.
         options = () if stack.is_rc3 else ("--official-keys-only", "--short-yarn")
         model = checkpoint(*options)
-        places = (stack.image.stack, stack.image.folder, model, mooncake(), tmp_path)
-        command = (sys.executable, HERE / "real_servers.py", scenario, connector, *places)
-        environment = stack.image.environment(PYTHONPATH=str(REPO / "scripts"))
-        subprocess.run(on_loopback_only(*command), env=environment, check=True)
-        return json.loads((tmp_path / "found.json").read_text())
+        script = HERE / "real_servers.py"
+        return run_script(script, stack.image, model, tmp_path, scenario, connector)
 
     return run
 

@@ -1,5 +1,6 @@
 """vllm-ascend from 0.20.2rc1 on, which keeps the window and the compressor's state in pages."""
 
+from copy import deepcopy
 from functools import cache, wraps
 from importlib import import_module
 
@@ -12,6 +13,8 @@ from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels,
 from dsv4_twin.ops import attention, compressor, elementwise, experts, hyper_connections
 from dsv4_twin.ops.contract import EXACT
 
+# A KV pool rounds a cache's address down to 2 MiB.
+_SLACK = 1 << 19
 _CUSTOM_OPS = {
     "compressor": compressor.compressor,
     "compressor_metadata": compressor.entry_metadata,
@@ -56,6 +59,7 @@ def bind():
     NPUWorker.initialize_from_config = initialise_caches
     if EXACT:
         _keep_the_indexer_in_fp32()
+        _have_connectors_move_fp32()
     return custom, triton
 
 
@@ -67,6 +71,28 @@ def _keep_the_caches_in_fp32(worker):
     for name in {"kv_caches", "kv_caches_by_layer"} & set(vars(worker.model_runner)):
         caches = getattr(worker.model_runner, name)
         setattr(worker.model_runner, name, tree_map_only(torch.Tensor, _its_bytes, caches))
+
+
+def _have_connectors_move_fp32():
+    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+
+    create = KVConnectorFactory.create_connector
+
+    def create_connector(config, role, kv_cache_config=None):
+        if role.name != "WORKER":
+            return create(config, role, kv_cache_config)
+        plan = deepcopy(kv_cache_config)
+        for tensor in plan.kv_cache_tensors:
+            for name in {"size", "offset", "layer_stride", "block_stride"} & set(vars(tensor)):
+                setattr(tensor, name, getattr(tensor, name) * torch.float32.itemsize)
+        connector = create(config, role, plan)
+        register = connector.register_kv_caches
+        connector.register_kv_caches = lambda caches: register(
+            tree_map_only(torch.Tensor, _widened, caches)
+        )
+        return connector
+
+    KVConnectorFactory.create_connector = create_connector
 
 
 def _stand_in_for_the_accelerator():
@@ -102,7 +128,7 @@ def _in_fp32(cache):
     storage, size = cache.untyped_storage(), cache.element_size()
     strides = (cache.stride(0) * size, *cache.stride()[1:])
     floats = _floats_for(storage.data_ptr(), storage.nbytes())
-    return floats.as_strided(cache.shape, strides, cache.storage_offset() * size)
+    return floats.as_strided(cache.shape, strides, _SLACK + cache.storage_offset() * size)
 
 
 def _its_bytes(cache):
@@ -114,6 +140,15 @@ def _its_bytes(cache):
     return floats.as_strided(shape, (floats.stride(0), 1))
 
 
+def _widened(cache):
+    """Views the same floats as `_its_bytes`, in the dimensions that a connector expects."""
+    if not cache.numel():
+        return cache
+    size, (*outer, last) = cache.element_size(), cache.shape
+    strides = (*(each * size for each in cache.stride()[:-1]), 1)
+    return _in_fp32(cache).as_strided((*outer, last * size), strides)
+
+
 @cache
 def _floats_for(address, count):
-    return lazy_memory.zeros([count], torch.float32)
+    return lazy_memory.zeros([_SLACK + count], torch.float32)
