@@ -260,6 +260,7 @@ DOCTOR_ONLY = (
     ),
     Case("recompute_scheduler", extra(recompute_scheduler_enable=True), LATER),
     Case("prefix_cache_without_caching", "--no-enable-prefix-caching", "", CACHING),
+    Case("external_load_balancer", "-dp 2 --data-parallel-rank 0", "", CACHING),
     Case("block_size", "--block-size 256"),
     Case(
         "retention_interval",

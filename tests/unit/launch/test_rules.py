@@ -82,7 +82,8 @@ def test_every_patch_can_tell_from_a_script_whether_it_is_needed(facts, tmp_path
 
     assert "window-rope" in affected()
     assert not any("longcat" in name for name in affected())
-    assert affected("-pp 2 -dp $N") - affected() == {"pipeline-fence", "dummy-steps"}
+    for_parallelism = {"pipeline-fence", "dummy-steps", "prefix-routing"}
+    assert affected("-pp 2 -dp $N") - affected() == for_parallelism
     everything = "-pp 2 -dp 2 --kv-transfer-config.kv_connector X --speculative-config.method"
     lite = write_headers(tmp_path / "lite", {"architectures": [LITE]})
     launches = ((f"{everything} mtp",), (f"{everything} dspark",), (f"{everything} mtp", lite))
