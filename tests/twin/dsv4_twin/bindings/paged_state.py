@@ -1,6 +1,5 @@
 """vllm-ascend from 0.20.2rc1 on, which keeps the window and the compressor's state in pages."""
 
-from copy import deepcopy
 from functools import cache, wraps
 from importlib import import_module
 
@@ -9,6 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 import torch_npu
 from dsv4_twin import lazy_memory
+from dsv4_twin.bindings.connectors import have_connectors_move
 from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
 from dsv4_twin.ops import attention, compressor, elementwise, experts, hyper_connections
 from dsv4_twin.ops.contract import EXACT
@@ -59,7 +59,7 @@ def bind():
     NPUWorker.initialize_from_config = initialise_caches
     if EXACT:
         _keep_the_indexer_in_fp32()
-        _have_connectors_move_fp32()
+        have_connectors_move(_widened, growth=torch.float32.itemsize)
     return custom, triton
 
 
@@ -71,28 +71,6 @@ def _keep_the_caches_in_fp32(worker):
     for name in {"kv_caches", "kv_caches_by_layer"} & set(vars(worker.model_runner)):
         caches = getattr(worker.model_runner, name)
         setattr(worker.model_runner, name, tree_map_only(torch.Tensor, _its_bytes, caches))
-
-
-def _have_connectors_move_fp32():
-    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
-
-    create = KVConnectorFactory.create_connector
-
-    def create_connector(config, role, kv_cache_config=None):
-        if role.name != "WORKER":
-            return create(config, role, kv_cache_config)
-        plan = deepcopy(kv_cache_config)
-        for tensor in plan.kv_cache_tensors:
-            for name in {"size", "offset", "layer_stride", "block_stride"} & set(vars(tensor)):
-                setattr(tensor, name, getattr(tensor, name) * torch.float32.itemsize)
-        connector = create(config, role, plan)
-        register = connector.register_kv_caches
-        connector.register_kv_caches = lambda caches: register(
-            tree_map_only(torch.Tensor, _widened, caches)
-        )
-        return connector
-
-    KVConnectorFactory.create_connector = create_connector
 
 
 def _stand_in_for_the_accelerator():

@@ -1,12 +1,13 @@
 """vllm-ascend 0.13.0rc3, which keeps the window and the compressor's state in rings."""
 
-from functools import wraps
+from functools import cache, wraps
 
 import torch
 from torch.utils._pytree import tree_map
 
 import torch_npu
 from dsv4_twin import lazy_memory
+from dsv4_twin.bindings.connectors import have_connectors_move
 from dsv4_twin.bindings.custom import But, bind_custom_ops, bind_traced_kernels, unquantised
 from dsv4_twin.ops import compressor, experts
 from dsv4_twin.ops.contract import EXACT
@@ -29,6 +30,7 @@ def bind():
     _allocate_caches_lazily()
     if EXACT:
         _keep_attention_in_fp32(dsa_v1)
+        have_connectors_move(_in_fp32)
     else:
         _let_the_router_mix_types(deepseek_v4)
     return custom, triton
@@ -79,6 +81,7 @@ def _keep_the_caches_in_fp32(runner):
             runner.kv_states += layer.kv_state
 
 
+@cache
 def _in_fp32(cache):
     """A new cache is all zeros, so there is nothing to copy."""
     needs_memory = cache.numel() and cache.dtype != torch.float32
