@@ -34,34 +34,39 @@ def serving(twin, release, recipe, has_cache, is_compiled=False):
 
 
 def check_traffic(server, oracle, recipe, has_cache):
-    """Serves new chats and then their next turns. With hits, it ends by breaking the cache."""
+    """Serves new chats, and with the cache their next turns. The last turns are preempted."""
     engine = 0 if "dp" in recipe.parallel else None
 
-    def checked(prompts, other_engines_prompts, new_tokens, **options):
+    def checked(prompts, other_engines_prompts, new_tokens, is_preempted):
         others = {} if engine is None else {1: other_engines_prompts}
-        run = server.generate_on({engine: prompts} | others, new_tokens, **options)
+        cue = {"preempt_after": 2} if is_preempted else {}
+        run = server.generate_on({engine: prompts} | others, new_tokens, vllm_xargs=cue)
         check_logits(server, oracle, recipe, run)
+        if is_preempted:
+            assert run.preempted >= len(run.tokens)
         return run
 
-    first = checked(PROMPTS, OTHER_ENGINES_PROMPTS, 9)
+    first = checked(PROMPTS, OTHER_ENGINES_PROMPTS, 9, is_preempted=not has_cache)
     assert _has_mixed_batch(first)
+    assert first.hit_tokens == 0
     if recipe.drafter:
         assert 0 < first.accepted < first.drafted
     if recipe.has_graphs:
         assert first.ranks[0]["events"]["graph replays"] > 0
+    if not has_cache:
+        return
 
     # Each hit ends inside a C128 block. The fork's copy has later entries, to be overwritten.
     history = first.tokens[1]
     prompts = [history + NEXT_TURN, history[:140] + FORK]
-    second = checked(prompts, first.tokens[-1:], 7, vllm_xargs={"preempt_after": 2})
-    assert second.preempted >= len(second.tokens)
-    assert second.hit_tokens == (256 + 128 * (len(second.tokens) - 1) if has_cache else 0)
+    second = checked(prompts, first.tokens[-1:], 7, is_preempted=True)
+    assert second.hit_tokens == 256 + 128 * (len(second.tokens) - 1)
 
-    if has_cache:
-        server.probe("lose_copies", "blocks")
-        broken = server.generate_on({engine: [history[:135]]}, 1)
-        assert broken.hit_tokens == 128
-        assert oracle.resumed_error(server.checkpoint, broken).worst > CLEARLY_WRONG
+    # Without the copies, a hit must be wrong.
+    server.probe("lose_copies", "blocks")
+    broken = server.generate_on({engine: [history[:135]]}, 1)
+    assert broken.hit_tokens == 128
+    assert oracle.resumed_error(server.checkpoint, broken).worst > CLEARLY_WRONG
 
 
 def check_logits(server, oracle, recipe, run):

@@ -29,9 +29,8 @@ def resume(server, oracle, prompts, hit, new_tokens=6):
 
 
 def test_hits_with_drafts_and_async_scheduling(stack, twin, oracle):
-    """The V2 runner's drafter is not on the twin."""
-    with_dspark = stack.since(25) and not stack.since(31)
-    drafts = dspark(5) if with_dspark else () if stack.since(31) else mtp(2)
+    with_dspark = stack.since(25)
+    drafts = dspark(5) if with_dspark else mtp(2)
     with twin((*FLAGS, *ASYNC, *drafts), CACHING, ("--dspark",) if with_dspark else ()) as server:
         server.probe("poison_what_is_handed_out")
         (history,) = server.generate(random_prompts(370), 22).tokens
@@ -40,9 +39,8 @@ def test_hits_with_drafts_and_async_scheduling(stack, twin, oracle):
         (turn,) = random_prompts(150)
         run, cold, error = resume(server, oracle, [history + turn], 384)
         assert error < TOLERANCE
-        if drafts:
-            assert run.drafted > 0
-            assert oracle.ask("resumed_draft_difference", run.folder, cold.folder).worst < TOLERANCE
+        assert run.drafted > 0
+        assert oracle.ask("resumed_draft_difference", run.folder, cold.folder).worst < TOLERANCE
 
         # On the edge of a C4 block, with one token left to compute.
         assert resume(server, oracle, [(history + turn)[:513]], 512)[-1] < TOLERANCE

@@ -8,6 +8,7 @@ import json
 import sys
 from contextlib import ExitStack
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 
 import torch
@@ -181,7 +182,19 @@ def selection_error(checkpoint, run):
 def draft_error(checkpoint, run):
     reference, run = _prepare(checkpoint, run)
     pairs = _dspark_pairs if reference.dspark else _mtp_pairs
-    return _errors(pair for each in run.tokens for pair in pairs(reference, run, each))
+    found = (pair for each in run.tokens for pair in pairs(reference, run, each))
+    return _errors(starmap(_comparable, found))
+
+
+def _comparable(logits, drafts):
+    """Where only a draft's token was recorded, that token must have the highest logit."""
+    if drafts.is_floating_point():
+        return logits, drafts
+    return logits.amax(dim=1, keepdim=True), logits.gather(1, drafts.long()[:, None])
+
+
+def _tokens_of(drafts):
+    return (drafts.argmax(dim=1) if drafts.is_floating_point() else drafts).tolist()
 
 
 def _dspark_pairs(reference, run, request):
@@ -196,14 +209,9 @@ def _dspark_pairs(reference, run, request):
     for position, rows in run.by_position("drafts", request).items():
         if position < len(context):
             sampled = tokens[position + 1]
-            drafts = rows.argmax(dim=1) if rows.is_floating_point() else rows.long()
+            before = [sampled, *_tokens_of(rows)[:-1]]
             logits = dspark.logits(context[: position + 1], sampled, len(rows))
-            logits = logits + dspark.markov_bias([sampled, *drafts[:-1].tolist()])
-            if rows.is_floating_point():
-                yield logits, rows
-            else:
-                # Each token must have the highest logit.
-                yield logits.amax(dim=1, keepdim=True), logits.gather(1, drafts[:, None])
+            yield logits + dspark.markov_bias(before), rows
 
 
 def _mtp_pairs(reference, run, request):
@@ -217,7 +225,7 @@ def _mtp_pairs(reference, run, request):
             previous = first_streams[position]
             for step in range(1, len(steps)):
                 inputs = torch.cat((inputs, previous[None]))
-                following = [*following, int(steps[step - 1].argmax())]
+                following = [*following, _tokens_of(steps)[step - 1]]
                 logits, outputs = reference.draft(inputs, following, max(0, len(inputs) - WINDOW))
                 previous = outputs[-1]
                 yield logits[-1:], steps[step : step + 1]

@@ -4,6 +4,7 @@ import os
 import pickle
 from copy import copy
 from hashlib import sha256
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def allow_quantised_fp32():
             return look_up(model_config, load_config)
 
         VllmConfig._get_quantization_config = staticmethod(as_if_in_bf16)
+
+
+def allow_the_v2_runner():
+    """vllm refuses it without Triton. The twin's interpreter runs its kernels."""
+    if os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1":
+        import_module("vllm.config.vllm").HAS_TRITON = True
 
 
 def preempt_on_cue():

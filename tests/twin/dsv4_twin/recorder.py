@@ -52,8 +52,8 @@ class Recorder:
     def _watch(self, runner):
         if not hasattr(runner, "_update_states"):
             self._watch_v2_target(runner)
-            if hasattr(runner.speculator, "_sample_logits"):
-                self._watch_v2_dspark(runner.speculator)
+            if runner.speculator:
+                self._watch_v2_drafter(runner.speculator)
             return
         self._watch_v1_target(runner)
         if hasattr(getattr(runner, "drafter", None), "_propose"):
@@ -119,8 +119,9 @@ class Recorder:
             or self.vllm_config.additional_config.get("enable_dsa_cp")
         )
 
-    def _watch_v2_dspark(self, drafter):
-        propose, sample, rows = drafter.propose, drafter._sample_logits, []
+    def _watch_v2_drafter(self, drafter):
+        """Records DSpark's logits. Of MTP, or of a replayed graph, it records only the tokens."""
+        propose, sample, rows = drafter.propose, getattr(drafter, "_sample_logits", None), []
 
         def keep_logits(logits, requests, positions, step, bias=None):
             rows.append(logits.clone() if bias is None else logits + bias)
@@ -129,17 +130,19 @@ class Recorder:
         def propose_and_record(*args, **kwargs):
             rows.clear()
             drafts = propose(*args, **kwargs)
-            if not kwargs.get("dummy_run"):
+            # The runner asks for no drafts if every request is about to end.
+            if not kwargs.get("dummy_run") and kwargs.get("num_speculative_tokens") != 0:
                 batch, (sampled, rejected) = args[0], args[5:7]
                 last = batch.query_start_loc[1 : len(sampled) + 1] - 1 - rejected
-                # A replayed graph runs no Python, so only its tokens can be recorded.
                 steps = torch.stack(rows, dim=1) if rows else drafts.clone()
                 for index in sampled.nonzero()[:, 0].tolist():
                     by_position = self._recording.drafts[batch.req_ids[index]]
                     by_position[int(batch.positions[last[index]])] = steps[index]
             return drafts
 
-        drafter.propose, drafter._sample_logits = propose_and_record, keep_logits
+        drafter.propose = propose_and_record
+        if sample:
+            drafter._sample_logits = keep_logits
 
     def _watch_drafter(self, drafter):
         propose, compute_logits, rows = drafter._propose, drafter.model.compute_logits, []

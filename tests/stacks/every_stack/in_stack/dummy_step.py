@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import torch
-import vllm.config.vllm
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from dsv4_patch.overlay.process import current_overlay
@@ -13,8 +12,6 @@ from dsv4_twin.soak.engine import config_for
 
 FOLDER, LAST_SLOT = Path(sys.argv[1]), 7
 
-# vllm refuses the V2 runner without Triton, although no kernel runs here.
-vllm.config.vllm.HAS_TRITON = True
 executor = UniProcExecutor(config_for(["--model", str(FOLDER), "--max-model-len", "256"]))
 runner, overlay = executor.driver_worker.worker.model_runner, current_overlay()
 is_v2 = ".v2." in type(runner).__module__

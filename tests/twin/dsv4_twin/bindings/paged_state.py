@@ -1,7 +1,10 @@
 """vllm-ascend from 0.20.2rc1 on, which keeps the window and the compressor's state in pages."""
 
+from contextlib import nullcontext
 from functools import cache, wraps
 from importlib import import_module
+from importlib.util import find_spec
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -51,7 +54,7 @@ def bind():
 
     @wraps(initialise)
     def initialise_caches(worker, config):
-        with lazy_memory.LazyAllocations():
+        with lazy_memory.LazyAllocations(), _keeping_every_cache(worker.model_runner):
             initialise(worker, config)
         if EXACT:
             _keep_the_caches_in_fp32(worker)
@@ -61,6 +64,13 @@ def bind():
         _keep_the_indexer_in_fp32()
         have_connectors_move(_widened, growth=torch.float32.itemsize)
     return custom, triton
+
+
+def _keeping_every_cache(runner):
+    """Before 0.35.0rc1, the V2 runner lists only the caches that are on its own device."""
+    if ".v2." in type(runner).__module__ and find_spec("vllm_ascend.worker.model_runner_v1"):
+        return mock.patch.object(runner, "device", torch.device("cpu"))
+    return nullcontext()
 
 
 def _keep_the_caches_in_fp32(worker):

@@ -1,11 +1,10 @@
 """Runs an engine in this process, step by step, so that a test decides what shares a batch."""
 
 from collections import defaultdict
-from importlib import import_module
 from importlib.metadata import version
 from itertools import count
 
-from vllm import SamplingParams, envs, sampling_params
+from vllm import SamplingParams, sampling_params
 from vllm.engine.arg_utils import EngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.engine.llm_engine import LLMEngine
@@ -21,9 +20,6 @@ _REFUSALS = ("ValueError", "VLLMValidationError")
 
 class Engine:
     def __init__(self, flags):
-        if getattr(envs, "VLLM_USE_V2_MODEL_RUNNER", False):
-            # The V2 runner needs Triton. The twin's interpreter runs its kernels.
-            import_module("vllm.config.vllm").HAS_TRITON = True
         parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
         arguments = EngineArgs.from_cli_args(parser.parse_args([*flags, *_WORKER]))
         self._engine = LLMEngine.from_engine_args(arguments)
