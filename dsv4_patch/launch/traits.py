@@ -80,6 +80,10 @@ class Trait(Enum):
     PCP_REPLICATES_THE_CACHE = Seam.parse(
         "vllm_ascend.attention.context_parallel.dsa_cp:AscendDSAPCPImpl"
     )
+    EACH_STAGE_LOADS_EVERY_SINK = _text(
+        '"sink" in name:\n                param = params_dict[name]',
+        "vllm_ascend.models.deepseek_v4",
+    )
     FUSED_MC2_STOPS_OVERLAP = _text("multistream_overlap_shared_expert to False", *_PLATFORM)
     FUSED_DECODE_OP = _text("speculative_enable_dispatch_gmm_combine_decode", *_PLATFORM)
 

@@ -176,6 +176,7 @@ ENFORCED = (
     Case("prefix_cache_with_dcp", "-tp 2 --decode-context-parallel-size 2", "", CACHING),
     Case("prefix_cache_with_both_roles", connector("kv_both", "MooncakeConnectorV1"), RC3, CACHING),
     Case("prefix_cache_with_pipeline", "-pp 2", RC3, CACHING),
+    Case("prefix_cache_with_early_pipeline", "-pp 2", "==0.20.2rc1", CACHING),
     Case("prefix_cache_with_scheduler", "--scheduler-cls a.Scheduler", LATER, CACHING),
     Case("prefix_cache_with_balancing", extra(enable_balance_scheduling=True), LATER, CACHING),
     Case(

@@ -106,6 +106,14 @@ def prefix_cache_with_dcp(facts: LaunchFacts) -> Iterator[Finding]:
 
 
 @_partial_blocks_rule
+def prefix_cache_with_early_pipeline(facts: LaunchFacts) -> Iterator[Finding]:
+    """Before 0.21.0rc1, a stage fails on the other stages' attention sinks as it loads V4."""
+    cannot_load = facts.release.has(Trait.EACH_STAGE_LOADS_EVERY_SINK)
+    if cannot_load and facts.parallel_size("pipeline") > 1:
+        yield unproved("this release's pipeline parallelism")
+
+
+@_partial_blocks_rule
 def prefix_cache_with_scheduler(facts: LaunchFacts) -> Iterator[Finding]:
     scheduler = facts.options.get("--scheduler-cls")
     if scheduler and scheduler not in _PROVED_SCHEDULERS:

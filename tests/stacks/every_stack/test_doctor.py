@@ -4,13 +4,11 @@ import json
 import re
 import shlex
 from itertools import product
-from textwrap import dedent
 
 import pytest
 
 from devkit.models import FLASH_CACHES, FLASH_SIZES, PRO_SIZES
 from devkit.server import ServerExited, mtp
-from devkit.stacks import stack_sources
 from devkit.twin import graph_mode
 from dsv4_patch.tools.doctor.memory import GIB
 from dsv4_patch.tools.doctor.rc3.memory import ring_cache
@@ -18,11 +16,11 @@ from dsv4_patch.tools.doctor.rules.memory import paged_cache
 from support.doctor import DSPARK, findings, said, write_headers
 from support.launch_cases import CACHING, connector, extra
 from support.launching import PATCHED, execute
+from support.tutorials import snippets_of
 from support.twin import SIZES
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
-BLOCK = re.compile(r"^( *)```[^\n]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 JSON_FLAGS = ("--additional-config", "--speculative-config", "--kv-transfer-config", "-cc")
 SETTING_KEYS = ("method", "model", "num_speculative_tokens", "kv_connector", "kv_role")
 SETTING_KEYS += ("enable_fused_mc2", "enable_flashcomm1", "eplb_config", "cudagraph_mode")
@@ -31,25 +29,21 @@ SETTING_KEYS += ("enable_fused_mc2", "enable_flashcomm1", "eplb_config", "cudagr
 # That release's sdist has no V4 tutorial.
 @pytest.mark.releases("!=0.20.2rc1")
 def test_the_releases_own_tutorials_give_no_false_error(stack, tmp_path):
-    docs = stack_sources(stack.name)["vllm_ascend"].parent / "docs/source/tutorials"
     checked, errors = 0, []
-    for page in docs.rglob("DeepSeek-V4*.md"):
+    for snippet in snippets_of(stack.name):
         # 0.28.0rc1 has this tutorial, but not yet its model.
-        if "V4.1" in page.name and not stack.since(29):
+        if "V4.1" in snippet.page and not stack.since(29):
             continue
-        for _, block in BLOCK.findall(page.read_text()):
-            if "vllm serve" in block:
-                (tmp_path / "run.sh").write_text(dedent(block))
-                found = findings(stack.name, tmp_path / "run.sh")
-                if "V4.1" not in page.name and "Vision" not in page.name:
-                    config = PRO_SIZES if "Pro" in page.name else FLASH_SIZES
-                    names = DSPARK if "dspark" in block else None
-                    model = tmp_path / str(checked)
-                    kind = "W4A8_DYNAMIC" if "quantization" in block else None
-                    write_headers(model, config, kind, **({"drafter": names} if names else {}))
-                    found += findings(stack.name, tmp_path / "run.sh", model)
-                errors += {each.cause for each in found if each.level == "error"}
-                checked += 1
+        (tmp_path / "run.sh").write_text(snippet.script)
+        found = findings(stack.name, tmp_path / "run.sh")
+        if snippet.is_text_v4:
+            config = PRO_SIZES if snippet.is_for_pro else FLASH_SIZES
+            drafter = {"drafter": DSPARK} if "dspark" in snippet.script else {}
+            kind = "W4A8_DYNAMIC" if snippet.is_for_a2_or_a3 else None
+            model = write_headers(tmp_path / str(checked), config, kind, **drafter)
+            found += findings(stack.name, tmp_path / "run.sh", model)
+        errors += {each.cause for each in found if each.level == "error"}
+        checked += 1
     assert checked >= 5
     # These lines do fail, as test_launch_rules.py and the next test show.
     true_errors = {"0.24.0rc1": 26, "0.25.1rc1": 15, "0.26.0rc1": 2, "0.27.1rc1": 2}
@@ -121,7 +115,7 @@ def test_stale_and_misspelt_names_are_warnings_that_say_what_to_do(stack, doctor
             extra(enable_fused_mc2=1, multistream_overlap_shared_expert=True),
             *("warning", "switches multistream_overlap_shared_expert off", range(23, 99)),
         ),
-        (CACHING, "-pp 2", "error", "pipeline parallelism", [13]),
+        (CACHING, "-pp 2", "error", "pipeline parallelism", [13, 20]),
         (CACHING, "--no-enable-prefix-caching", "note", "prefix-cache is enabled, but", range(99)),
         ("", "--no-enable-prefix-caching", "note", "prefix-cache", ()),
     ],

@@ -122,7 +122,7 @@ def test_the_longest_request_ends_where_its_hit_would_not_fit(caching):
         pytest.param(
             ("--pipeline-parallel-size", "2"),
             "this release's pipeline parallelism",
-            marks=pytest.mark.releases("==0.13.0rc3"),
+            marks=pytest.mark.releases("<=0.20.2rc1"),
         ),
         pytest.param(
             ("--scheduler-cls", "vllm.v1.core.sched.scheduler.Scheduler"),
