@@ -1,4 +1,4 @@
-"""What the two patches of the `prefix-cache` group have in common."""
+"""What the patches of the `prefix-cache` group have in common."""
 
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._servers import runs_v4

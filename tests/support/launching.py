@@ -10,7 +10,7 @@ from support.api import Api
 
 PATCHED = {**OVERLAY_ON, **RC3_V4}
 STOCK = {**PATCHED, "VLLM_ASCEND_DSV4_SKIP": "all"}
-OPT_IN = {"partial-blocks", "ring-snapshots", "fused-kernels"}
+OPT_IN = {"paged-copies", "partial-blocks", "ring-snapshots", "fused-kernels"}
 SPAWN = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 SMALL = ("--max-model-len", "8192")
 PLAIN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"

@@ -73,7 +73,9 @@ class ScriptFacts(LaunchFacts):
             cache_config=_Fields(enable_prefix_caching=text("--enable-prefix-caching") != "False"),
             kv_transfer_config=transfer if self.options.is_given(KV_TRANSFER_CONFIG) else None,
             parallel_config=_Fields(
-                data_parallel_size=size("data"), pipeline_parallel_size=size("pipeline")
+                data_parallel_size=size("data"),
+                tensor_parallel_size=size("tensor"),
+                pipeline_parallel_size=size("pipeline"),
             ),
         )
 

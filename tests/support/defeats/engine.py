@@ -51,6 +51,15 @@ _ROUTING = in_0_26(
 )
 
 _MODEL = [
+    # The patch's target is there again, but the router calls another method.
+    Defeat(
+        "sharded-token-ids",
+        "0.30.0rc2",
+        "vllm_ascend/ops/fused_moe/prepare_finalize.py",
+        old="def all_gather_input_ids(",
+        new="def all_gather_input_id_with_dp_group(",
+        said="prepare_finalize.all_gather_input_id_with_dp_group(input_ids)",
+    ),
     in_0_26(
         "model-check",
         file=REGISTRY,

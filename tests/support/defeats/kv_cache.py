@@ -16,6 +16,15 @@ _MOONCAKE = f"{_TRANSFERS}/kv_p2p/mooncake_hybrid_connector.py"
 _on_26 = partial(Defeat, stack="0.26.0rc1")
 
 DEFEATS = [
+    # `partial-blocks` would leave the copies to vllm, which has none.
+    Defeat(
+        "paged-copies",
+        "0.23.0",
+        "vllm_ascend/core/single_type_kv_cache_manager.py",
+        old="CompressAttentionManager",
+        new="CompressedManager",
+        said="scheduler_output.kv_cache_block_copies",
+    ),
     # The manager keeps its ratio under another name, so the patch would cut no group.
     Defeat(
         "surplus-blocks",

@@ -84,7 +84,7 @@ def test_every_patch_can_tell_from_a_script_whether_it_is_needed(facts, tmp_path
     assert not any("longcat" in name for name in affected())
     for_parallelism = {"pipeline-fence", "dummy-steps", "prefix-routing"}
     assert affected("-pp 2 -dp $N") - affected() == for_parallelism
-    everything = "-pp 2 -dp 2 --kv-transfer-config.kv_connector X --speculative-config.method"
+    everything = "-tp 2 -pp 2 -dp 2 --kv-transfer-config.kv_connector X --speculative-config.method"
     lite = write_headers(tmp_path / "lite", {"architectures": [LITE]})
     launches = ((f"{everything} mtp",), (f"{everything} dspark",), (f"{everything} mtp", lite))
     assert set().union(*(affected(*each) for each in launches)) == {p.name for p in discover()}
