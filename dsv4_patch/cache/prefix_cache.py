@@ -44,8 +44,8 @@ class PrefixCache:
     engine with a connector also reports each step, with `step_scheduled` and `step_returning`.
     """
 
-    def __init__(self, managers: Managers, has_connector: bool) -> None:
-        self.index = PrefixIndex(*managers.groups, managers.tokens_per_hash)
+    def __init__(self, managers: Managers, has_connector: bool, has_pool: bool) -> None:
+        self.index = PrefixIndex(*managers.groups, managers.tokens_per_hash, has_pool)
         self._managers = managers
         self._has_connector = has_connector
         self._requests: dict[str, _Admitted] = {}

@@ -72,12 +72,21 @@ class PrefixIndex:
     `order_for_eviction` after freeing its blocks.
     """
 
-    def __init__(self, c4: CompressedGroup, c128: CompressedGroup, tokens_per_hash: int) -> None:
+    def __init__(
+        self,
+        c4: CompressedGroup,
+        c128: CompressedGroup,
+        tokens_per_hash: int,
+        has_pool: bool = False,
+    ) -> None:
         self.groups = (c4, c128)
         self.snapshot_queue = c4.queue
         self._tokens_per_hash = tokens_per_hash
         # Each period has one long-lived snapshot, where a chat resumes after its tail is evicted.
         self._tokens_per_period = c128.tokens_per_block
+        # A KV pool has those already. Without them no block is BODY, so whole chats are evicted in
+        # LRU order, and the others keep their tails, which the pool does not have.
+        self._keeps_periodic = not has_pool
 
     def look_up(self, hashes: Sequence[bytes], max_length: int) -> Hit:
         """Returns the longest prefix of at most `max_length` tokens that can be resumed."""
@@ -163,7 +172,8 @@ class PrefixIndex:
             self._add_keys(kind, request.hashes, table, request.keyed[kind], end)
             request.keyed[kind] = end
         for boundary in range(request.published + ALIGNMENT, end + ALIGNMENT, ALIGNMENT):
-            if (period := boundary // self._tokens_per_period) > request.last_period:
+            period = boundary // self._tokens_per_period
+            if self._keeps_periodic and period > request.last_period:
                 if self._keep_snapshot(request, boundary, Priority.BODY, take_snapshot):
                     request.last_period = period
             elif boundary in request.resume_points:

@@ -11,6 +11,7 @@ from dsv4_patch.cache.contract import Managers
 from dsv4_patch.cache.copies import attach_copies
 from dsv4_patch.cache.prefix_cache import PrefixCache, verified_length
 from dsv4_patch.cache.prefix_index import ALIGNMENT, MISS, Hit
+from dsv4_patch.launch.connectors import POOL_CONNECTOR, connectors_in
 from dsv4_patch.patches._adapters.kv_cache import KVCacheBlocks, extra_hit_results
 from dsv4_patch.patches._adapters.scheduler import Request, Scheduler, SchedulerOutput
 from dsv4_patch.patches.kv_cache._prefix_edits import PrefixCacheEdits
@@ -20,7 +21,8 @@ from dsv4_patch.patches.kv_cache._prefix_loads import Loads
 def install_prefix_cache(
     scheduler: Scheduler, managers: Managers, edits: PrefixCacheEdits
 ) -> PrefixCache:
-    cache = PrefixCache(managers, has_connector=scheduler.connector is not None)
+    has_connector = scheduler.connector is not None
+    cache = PrefixCache(managers, has_connector, has_connector and _saves_to_a_pool(scheduler))
     manager, wiring = scheduler.kv_cache_manager, _Wiring(scheduler, managers, cache, edits)
     edits.allocate_slots.replace(manager, wiring.allocate_slots)
     edits.free.wrap(manager, lambda free, request: cache.release(request, partial(free, request)))
@@ -78,6 +80,14 @@ class _Wiring:
         if is_done := reset():
             self._cache.index.clear()
         return is_done
+
+
+def _saves_to_a_pool(scheduler: Scheduler) -> bool:
+    """A decode node saves nothing to its pool."""
+    transfer = scheduler.vllm_config.kv_transfer_config
+    if transfer is None or not transfer.is_kv_producer:
+        return False
+    return any(each.name == POOL_CONNECTOR for each in connectors_in(vars(transfer)))
 
 
 def _estimate_cached_tokens(request: Request) -> int:

@@ -99,7 +99,7 @@ class Managers:
 class Engine:
     def __init__(self, rng, blocks):
         self.rng, self.managers = rng, Managers(blocks)
-        self.cache = PrefixCache(self.managers, has_connector=True)
+        self.cache = PrefixCache(self.managers, has_connector=True, has_pool=False)
         self.running, self.in_flight = [], deque()
         self.hits = self.failed_loads = 0
 

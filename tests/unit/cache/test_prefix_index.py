@@ -20,10 +20,11 @@ class Block:
 class Engine:
     """A text is a string with one letter for each 128 tokens, and a prefix is its own hash."""
 
-    def __init__(self, blocks):
+    def __init__(self, blocks, has_pool=False):
         self.blocks = [Block(number) for number in range(blocks)]
         self.queue = EvictionQueue(self.blocks)
-        self.index = PrefixIndex(*(CompressedGroup(span, self.queue) for span in SPANS), ALIGNMENT)
+        groups = (CompressedGroup(span, self.queue) for span in SPANS)
+        self.index = PrefixIndex(*groups, ALIGNMENT, has_pool)
 
     def hit(self, text):
         return self.index.look_up(list(accumulate(text)), len(text) * ALIGNMENT).length // ALIGNMENT
@@ -111,6 +112,18 @@ def test_a_chat_is_evicted_from_its_end_and_falls_back_on_its_periodic_snapshots
         engine.queue.popleft_n(1)
         hits.append(engine.hit(text))
     assert list(dict.fromkeys(hits)) == [21, 19, 16, 8, 0]
+
+
+def test_with_a_pool_the_oldest_chat_goes_before_another_loses_its_tail():
+    def hit_of_the_newer_chat(has_pool):
+        engine = Engine(120, has_pool)
+        engine.serve("a" * 21)
+        engine.serve("b" * 21)
+        while engine.index.look_up_entries(list(accumulate("a" * 21)), 21 * ALIGNMENT).length:
+            engine.queue.popleft_n(1)
+        return engine.hit("b" * 21)
+
+    assert hit_of_the_newer_chat(has_pool=False) < hit_of_the_newer_chat(has_pool=True) == 21
 
 
 def test_the_next_turn_leaves_no_copy_of_a_partial_block_behind():
