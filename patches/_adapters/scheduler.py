@@ -181,6 +181,12 @@ def requeue_behind_loaded_requests(scheduler: Scheduler, request: Request) -> No
         (waiting.add_request if holding is waiting else waiting.prepend_request)(request)
 
 
+def drop_reservation(scheduler: Scheduler, request: Request) -> None:
+    """From 0.35.0 on, vllm reserves blocks for a request from its load until it first runs."""
+    if unreserve := getattr(scheduler, "_unreserve_parked", None):
+        unreserve(request)
+
+
 def sent_back(step: SchedulerOutput) -> list[str]:
     """Returns the ids of the requests that vllm-ascend's recompute scheduler has given up."""
     return [each.request_id for each in getattr(step, "recomputed_reqs", None) or ()]

@@ -24,6 +24,7 @@ from dsv4_patch.patches._adapters.scheduler import (
     Scheduler,
     StepOutputs,
     UpdateFromOutput,
+    drop_reservation,
     is_waiting_for_kv,
     requeue_behind_loaded_requests,
 )
@@ -120,6 +121,8 @@ def _let_loaded_requests_pass(scheduler: Scheduler, to_recompute: set[str]) -> N
         request = scheduler.requests.get(request_id)
         if request and not request.num_computed_tokens and not is_waiting_for_kv(request):
             requeue_behind_loaded_requests(scheduler, request)
+            # Or its next load would wait for ever for the blocks that are reserved for itself.
+            drop_reservation(scheduler, request)
     to_recompute.clear()
     to_recompute.update(scheduler.failed_recving_kv_req_ids)
 
