@@ -137,11 +137,11 @@ def test_a_second_notice_of_a_send_is_ignored(stack, soak):
 
 
 @pytest.mark.releases(">=0.20.2rc1")
-def test_the_recompute_scheduler_runs_no_padding_as_prompt_after_a_hit(stack, soak):
+def test_the_recompute_scheduler_runs_no_padding_as_prompt_after_a_hit(stack):
     def report(*without):
-        flags = (*node(DECODE_NODE), *ASYNC, *mtp(1), *RECOMPUTE)
-        arguments = {"first": (33_000, 2), "asks": [(33_000, 9, {})]}
-        return soak.run(flags, "follow_ups", arguments=arguments, kv_gib=60, without=without)
+        flags = (*node(MOONCAKE | {"kv_role": "kv_consumer"}), *ASYNC, *mtp(1), *RECOMPUTE)
+        chat = {"arguments": {"first": (300, 2), "asks": [(300, 9, {})]}, "kv_gib": 20}
+        return stack.caching_soak.run(flags, "follow_ups", **chat, without=without)
 
     patched = report()
     assert (patched.faults, bool(patched.hit_tokens)) == ({}, True)

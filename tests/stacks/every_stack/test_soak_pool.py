@@ -7,6 +7,8 @@ from devkit.soak_plan import ASYNC, RETURNING_CHATS, SHORT_CHUNKS, node, synchro
 
 pytestmark = pytest.mark.releases(">=0.23.0rc1")
 
+# Under async scheduling, these drop a loaded prompt's last window before it can be kept.
+DROP_WINDOWS_EARLY = ("0.23.0rc1", "0.24.0rc1")
 RESET, EMPTY = {"resets": True}, {"empties_pool": True}
 
 
@@ -39,7 +41,8 @@ def test_an_evicted_chat_comes_back_and_our_hits_go_on_from_there(stack, load_as
         (9000, 500),
         (4200, 9),
     )
-    flags = pooled(*ASYNC, load_async=load_async)
+    is_sync = stack.name in DROP_WINDOWS_EARLY
+    flags = pooled(*(synchronous(stack.name) if is_sync else ASYNC), load_async=load_async)
     report = follow_ups(stack.caching_soak, flags, (9000, 2), *asks)
     assert report.faults == {}
     assert report.cached_tokens[1:] == [0, 4480, 0, 4096, 8192, 8960, 4096]
@@ -64,7 +67,7 @@ def test_nor_does_a_hit_in_stocks_cache(soak):
 def random_chats(soak, flags, **scenario):
     usual = {"refusals": 0.01, "pool_keys": 2000, "pool_losses": 0.3, "clients": 6}
     launch = ((*flags, *SHORT_CHUNKS), "returning_chats")
-    return soak.run(*launch, arguments=RETURNING_CHATS, **usual, **scenario)
+    return soak.run(*launch, arguments=RETURNING_CHATS, **usual | scenario)
 
 
 def servers(release):
@@ -87,8 +90,8 @@ def servers(release):
     ],
 )
 def test_random_chats_with_failed_and_aborted_loads(stack, server):
-    # With no step in flight, requests hold fewer blocks, and so fewer chats are evicted.
-    kv_gib = 1.6 if server == "sync" else 3
+    # Where requests hold fewer blocks, it takes a smaller cache to evict chats.
+    kv_gib = 1.6 if server == "sync" or stack.name in DROP_WINDOWS_EARLY else 3
     report = random_chats(stack.caching_soak, servers(stack.name)[server], kv_gib=kv_gib)
     assert report.faults == {}
     assert min(report.aborted, report.loaded) > 0
