@@ -15,6 +15,8 @@ from dsv4_patch.overlay.lock import Lock, read_lock, write_lock
 # The first has the most probes and checks of the KV cache.
 _STACKS = ("0.20.2rc1", "0.35.0rc1")
 _VERBOSE = OVERLAY_ON | {"VLLM_LOGGING_LEVEL": "DEBUG"}
+# 0.35.0rc1 sets every logger back to this level. Earlier releases ignore the key.
+_STAYS_VERBOSE = ("--additional-config", '{"runtime_config": {"ascend_log": {"level": "DEBUG"}}}')
 _SIZES = ("--max-model-len", "9000", "--max-num-batched-tokens", "1024", "--block-size", "128")
 
 
@@ -31,14 +33,14 @@ def measure() -> Iterator[Figure]:
 def _with_a_model(image: Image, stack: str) -> dict[str, float]:
     checkpoint = write_checkpoint(image, image.folder / "twin", "--official-keys-only")
     # The V2 runner's drafter is not on the twin.
-    flags = (*_SIZES, "--enforce-eager", *(mtp(1) if stack == _STACKS[0] else ()))
+    flags = (*_SIZES, *_STAYS_VERBOSE, "--enforce-eager", *(mtp(1) if stack == _STACKS[0] else ()))
     with serve_on_twin(image, checkpoint, flags, **_VERBOSE | PREFIX_CACHE) as twin:
         return _seconds_by_moment(twin.server.log)
 
 
 def _with_a_tokenizer(image: Image) -> dict[str, float]:
     model = write_model(image.folder / "scripted", TINY_V4)
-    with serve(image, model, (*_SIZES, *V4_FLAGS), **_VERBOSE) as server:
+    with serve(image, model, (*_SIZES, *_STAYS_VERBOSE, *V4_FLAGS), **_VERBOSE) as server:
         return _seconds_by_moment(server.log)
 
 
