@@ -21,8 +21,9 @@ PATCHES = {patch.name: patch for patch in discover()}
 
 
 def settings_for(defeat):
-    """A patch for speed stops a server only if it was asked for."""
-    return {ENABLE: defeat.patch} if PATCHES[defeat.patch].guards is Guards.SPEED else {}
+    """A patch that is opt-in, or for speed, stops a server only if it was asked for."""
+    patch = PATCHES[defeat.patch]
+    return {ENABLE: patch.name} if patch.opt_in_group or patch.guards is Guards.SPEED else {}
 
 
 def test_each_patch_that_fits_by_construction_or_by_probe_has_a_defeat():

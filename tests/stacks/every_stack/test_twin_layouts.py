@@ -59,6 +59,7 @@ def test_context_parallel_hits_where_the_indexer_selects(stack, twin, oracle):
     """Past 2,051 tokens, each rank needs every indexer key, also of the copied block."""
     parallel, settings = ("pcp", V2_SETTINGS) if stack.since(31) else ("tp", DSA_CP_SETTINGS)
     sizes = ("--max-model-len", "2400", "--max-num-batched-tokens", "1024")
+    sizes += ("--gpu-memory-utilization", "0.32")
     recipe = Recipe("", (), parallel, None, is_eager=True, more_flags=sizes, **settings)
     (prompt,) = random_prompts(2300)
     with serving(twin, stack.name, recipe, has_cache=True) as server:
