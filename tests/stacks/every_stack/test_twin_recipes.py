@@ -2,7 +2,9 @@
 
 import pytest
 
-from support.recipes import DECODE, RECIPES
+from devkit.twin import TOLERANCE, random_prompts
+from support.recipes import DECODE, MTP_1, RECIPES, Recipe
+from support.twin import CLEARLY_WRONG
 from support.twin_traffic import check_traffic, serving
 
 # DP, TP, enable_dsa_cp, FlashComm1, DSpark and graphs, on the last release whose copies are ours.
@@ -30,3 +32,14 @@ def test_a_recipe_gives_the_oracles_logits(stack, twin, oracle, recipe, has_cach
     with serving(twin, stack.name, recipe, has_cache, is_compiled) as server:
         assert ("Dynamo bytecode transform" in server.server.log.read_text()) == is_compiled
         check_traffic(server, oracle, recipe, has_cache)
+
+
+@pytest.mark.weekly
+@pytest.mark.releases("==0.30.0rc2")
+def test_without_its_patch_a_compiled_model_gives_mtp_stale_hidden_states(stack, twin, oracle):
+    skipping = ("VLLM_ASCEND_DSV4_SKIP=mtp-buffer",)
+    recipe = Recipe("", (), "", MTP_1, variables=skipping, caches_prefixes=False)
+    with serving(twin, stack.name, recipe, has_cache=False, is_compiled=True) as server:
+        run = server.generate(random_prompts(150), 9)
+    assert oracle.logit_error(server.checkpoint, run).worst < TOLERANCE
+    assert oracle.draft_error(server.checkpoint, run).worst > CLEARLY_WRONG

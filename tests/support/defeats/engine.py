@@ -51,6 +51,14 @@ _ROUTING = in_0_26(
 )
 
 _MODEL = [
+    Defeat(
+        "mtp-buffer",
+        "0.30.0rc2",
+        "vllm_ascend/models/deepseek_v4/model.py",
+        old="if self._mtp_hidden_buffer is None:",
+        new="if self._mtp_buffer_is_stale:",
+        said="self._mtp_hidden_buffer is None",
+    ),
     # The patch's target is there again, but the router calls another method.
     Defeat(
         "sharded-token-ids",
