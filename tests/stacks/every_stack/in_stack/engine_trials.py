@@ -23,8 +23,8 @@ NAMES = ("partial-blocks", "surplus-blocks", "async-window", "compressed-hashes"
 
 def observe(patch, core):
     trials = filter(None, (patch.probe, *patch.effect_checks))
-    (trial,) = (each for each in trials if each.moment is Moment.ENGINE_STARTED)
-    return trial.observe(core)
+    faults = (each.observe(core) for each in trials if each.moment is Moment.ENGINE_STARTED)
+    return next(filter(None, faults), None)
 
 
 scenario = Scenario(["--model", str(FOLDER), *FLAGS], "", kv_gib=60, checks_slots=False)
