@@ -42,11 +42,8 @@ patch = Patch(
     ),
 )
 patch.relies_on(ENGINE_CORE, "self.scheduler.schedule(...)")
-patch.relies_on(
-    _MODULE,
-    "self.kv_cache_manager.get_computed_blocks(request, ...)",
-    "recomputed_reqs.append(...)",
-)
+patch.relies_on(_MODULE, "self.kv_cache_manager.get_computed_blocks(request, ...)")
+patch.relies_on(_MODULE, "recomputed_reqs.append(...)")
 _LOOK_UP = patch.edits_instances("KVCacheManager", "get_computed_blocks")
 _SCHEDULE = patch.edits_instances("Scheduler", "schedule")
 
