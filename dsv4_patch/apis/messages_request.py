@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.chat.content import newest_message, part_text, referenced_tools, text_parts
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.request import EFFORTS, text_parts
+from dsv4_patch.chat.request import EFFORTS
 
 REWRITTEN = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
 _NOT_PASSED_ON = (*REWRITTEN, "stop_sequences", "metadata", "n")
@@ -18,7 +19,8 @@ def as_chat_request(body: Mapping[str, Any]) -> Json:
     """Converts the body. Fields such as `temperature`, and vllm's own, are passed on unchanged."""
     request = Field(body)
     sent = list(request["messages"].items())
-    messages = [each for message in sent for each in _messages(message)]
+    tools, newest = _Tools(request["tools"], sent), newest_message(sent)
+    messages = [each for message in sent for each in _messages(message, message is newest, tools)]
     if not messages:
         request["messages"].refuse("must hold at least one message")
     if messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
@@ -29,14 +31,14 @@ def as_chat_request(body: Mapping[str, Any]) -> Json:
     rewritten = {
         "messages": messages,
         "stop": request["stop_sequences"].value,
-        "tools": _tools(request["tools"], sent) or None,
+        "tools": tools.declared or None,
         "response_format": _response_format(output["format"]),
         "reasoning_effort": output["effort"].one_of(EFFORTS) if output["effort"].given else None,
         **_tool_choice(request["tool_choice"]),
     }
     if request["thinking"].given:
         rewritten["thinking"] = _THINKS[request["thinking"]["type"].one_of(_THINKS)]
-    if rewritten.get("tool_choice") in ("auto", "none") and not rewritten["tools"]:
+    if rewritten.get("tool_choice") in ("auto", "none") and not tools.declared:
         del rewritten["tool_choice"]
     if request["stream"].flag():
         rewritten["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
@@ -53,7 +55,7 @@ def _blocks(message: Field) -> list[Field]:
     return list(content.items())
 
 
-def _messages(message: Field) -> Iterator[Json]:
+def _messages(message: Field, is_newest: bool, tools: "_Tools") -> Iterator[Json]:
     role = message["role"].one_of(("user", "assistant", "system"))
     if role == "assistant":
         yield _assistant(_blocks(message))
@@ -61,10 +63,15 @@ def _messages(message: Field) -> Iterator[Json]:
     for block in _blocks(message):
         kind = block["type"].name()
         if kind == "tool_result" and role == "user":
-            call_id = block["tool_use_id"].text()
-            yield {"role": "tool", "tool_call_id": call_id, "content": _result(block["content"])}
+            yield {
+                "role": "tool",
+                "tool_call_id": block["tool_use_id"].text(),
+                "content": _result(block["content"]),
+            }
         elif kind not in _TOOL_CHANGES or role != "system":
-            yield {"role": role, "content": _text(block)}
+            yield {"role": role, "content": part_text(block, role, is_newest)}
+        elif kind == "tool_addition":
+            yield {"role": role, "content": "", "tools": tools.added_by(block)}
 
 
 def _assistant(blocks: list[Field]) -> Json:
@@ -77,43 +84,55 @@ def _assistant(blocks: list[Field]) -> Json:
             function = {"name": block["name"].name(), "arguments": block["input"].object()}
             calls.append({"id": block["id"].text(), "type": "function", "function": function})
         elif kind != "redacted_thinking":
-            texts.append(_text(block))
+            texts.append(part_text(block, "assistant"))
     content, reasoning = "".join(texts), "".join(reasonings)
     return {"role": "assistant", "content": content, "reasoning": reasoning, "tool_calls": calls}
 
 
-def _text(block: Field) -> str:
-    kind = block["type"].name()
-    if kind != "text":
-        block["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
-    return block["text"].text()
-
-
-def _result(content: Field) -> list[str]:
+def _result(content: Field) -> object:
+    """Returns a tool result's content: as text, unless it loads tools."""
     texts = text_parts(content, "tool")
-    if isinstance(content.value, list):
-        for index, part in enumerate(content.items()):
-            # The prompt already lists every tool, so a tool search's result needs only the name.
-            if isinstance(part.value, Mapping) and part["type"].value == "tool_reference":
-                texts[index] = part["tool_name"].text()
-    return texts
+    return content.value if referenced_tools(content) else texts
 
 
-def _tools(declared: Field, messages: list[Field]) -> list[Json]:
-    known = {tool["name"].name(): _tool(tool) for tool in declared.items()}
-    removed: set[str] = set()
-    blocks = (block for message in messages for block in _blocks(message))
-    for change in (block for block in blocks if block["type"].value in _TOOL_CHANGES):
-        tool = change["tool"]
+class _Tools:
+    """A request's tools, with the additions and removals that its system messages make."""
+
+    def __init__(self, declared: Field, messages: list[Field]) -> None:
+        own = [tool for tool in declared.items() if not _is_hosted_search(tool)]
+        # This server cannot search, so it shows the model all that a search could have found.
+        may_defer = len(own) == len(declared.value or ())
+        known = {
+            tool["name"].name(): _tool(tool, may_defer and tool["defer_loading"].flag())
+            for tool in own
+        }
+        self._removed: set[str] = set()
+        blocks = (block for message in messages for block in _blocks(message))
+        for change in (block for block in blocks if block["type"].value in _TOOL_CHANGES):
+            tool = change["tool"]
+            if tool["definition"].given:
+                tool = tool["definition"]
+                known.setdefault(tool["name"].name(), _tool(tool, is_deferred=True))
+            is_removal = change["type"].value == "tool_removal"
+            (self._removed.add if is_removal else self._removed.discard)(tool["name"].one_of(known))
+        self._known = known
+        self.declared = [tool for name, tool in known.items() if name not in self._removed]
+
+    def added_by(self, addition: Field) -> list[Json]:
+        """Returns the tool that a `tool_addition` block adds, unless a later block removes it."""
+        tool = addition["tool"]
         if tool["definition"].given:
             tool = tool["definition"]
-            known[tool["name"].name()] = _tool(tool)
-        name = tool["name"].one_of(known)
-        (removed.add if change["type"].value == "tool_removal" else removed.discard)(name)
-    return [tool for name, tool in known.items() if name not in removed]
+            self._known[tool["name"].name()] = _tool(tool, is_deferred=True)
+        name = tool["name"].name()
+        return [] if name in self._removed else [self._known[name]]
 
 
-def _tool(tool: Field) -> Json:
+def _is_hosted_search(tool: Field) -> bool:
+    return tool["type"].text().startswith("tool_search_tool_")
+
+
+def _tool(tool: Field, is_deferred: bool) -> Json:
     if not tool["input_schema"].given:
         tool["input_schema"].refuse("is required: this server has no tools of its own")
     function = {
@@ -121,10 +140,9 @@ def _tool(tool: Field) -> Json:
         "description": tool["description"].text(),
         "parameters": tool["input_schema"].object(),
     }
-    return {
-        "type": "function",
-        "function": function | ({"strict": True} if tool["strict"].flag() else {}),
-    }
+    flags = {"strict": tool["strict"].flag(), "defer_loading": is_deferred}
+    set_flags = {name: True for name, is_set in flags.items() if is_set}
+    return {"type": "function", "function": function | set_flags}
 
 
 def _tool_choice(choice: Field) -> Json:

@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.chat.content import newest_message, past_reasoning, text_parts
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.request import EFFORTS, past_reasoning, text_parts
+from dsv4_patch.chat.request import EFFORTS
 
 _ROLES = ("system", "developer", "user", "assistant")
 
@@ -25,9 +26,9 @@ def read_input(
     """
     sent = Field(body)["input"]
     new = _input_items(sent)
-    messages = list(stored_messages)
+    messages, newest = list(stored_messages), newest_message(new)
     for item in (*map(Field, stored_output), *new):
-        message = read_item(item)
+        message = read_item(item, item is newest)
         converted = [message] if message else convert_other(item.value)
         if converted is None:
             item["type"].refuse(f"this vllm release cannot read a {item['type'].text()!r} item")
@@ -44,7 +45,7 @@ def read_input(
     }
 
 
-def read_item(item: Field) -> Json | None:
+def read_item(item: Field, is_newest: bool = False) -> Json | None:
     """Converts an input item to a chat message.
 
     Returns None for a kind of item that only some releases know, such as a custom tool's call.
@@ -52,7 +53,7 @@ def read_item(item: Field) -> Json | None:
     kind = item["type"].text() or "message"
     if kind == "message":
         role = item["role"].one_of(_ROLES)
-        texts = text_parts(item["content"], role)
+        texts = text_parts(item["content"], role, is_newest)
         if role == "assistant":
             return {"role": role, "content": "".join(texts), "reasoning": past_reasoning(item)}
         return {"role": role, "content": texts}

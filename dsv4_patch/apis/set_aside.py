@@ -26,6 +26,8 @@ def set_chat_aside(body: Json) -> None:
     if "messages" in body and isinstance(options, dict):
         ours = [name for name in ("messages", "reasoning_effort", "thinking") if name in body]
         fields = _SetAside({name: body.pop(name) for name in ours})
+        # vllm needs these too, but some releases drop a tool's flags or change the choice.
+        fields.update(tools=body.get("tools"), tool_choice=body.get("tool_choice"))
         body.update(messages=_placeholder(), chat_template_kwargs={**options, _KEY: fields})
 
 

@@ -1,7 +1,7 @@
 """A validated chat request, in a form that does not depend on the API."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Effort = Literal["low", "high", "max"]
@@ -16,11 +16,25 @@ class RequestError(ValueError):
         self.problem = problem
 
 
+class UnreadableMedia(RequestError):
+    """The newest message holds an image or other media.
+
+    Claude Code looks for the words "Could not process image", and then goes on without the image.
+    """
+
+    def __init__(self, kind: str, place: str) -> None:
+        problem = f"DeepSeek-V4 reads text only. Send the request again without {place}."
+        super().__init__(f"Could not process {kind}", problem)
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
     description: str
     parameters: Mapping[str, Any]
+    # The prompt shows neither of these.
+    is_strict: bool = field(default=False, compare=False)
+    is_deferred: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,8 @@ class Message:
     reasoning: str = ""
     calls: tuple[PastCall, ...] = ()
     answers_call: str | None = None
+    # The names of the deferred tools that this message loads.
+    references: tuple[str, ...] = ()
     # These are DeepSeek's own message fields, which its reference encoder reads.
     tools: tuple[Tool, ...] = ()
     response_schema: Mapping[str, Any] | None = None
@@ -48,8 +64,12 @@ class Message:
 class Conversation:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
+    # Deferred tools that nothing has loaded.
+    unlisted: tuple[Tool, ...] = ()
     must_call: bool = False
     named_tool: str | None = None
+    # Whether a grammar forces the call. If not, the prompt opens it, and the model cannot think.
+    has_call_grammar: bool = False
     thinking: bool = False
     effort: Effort = "high"
     drop_thinking: bool = True
@@ -60,4 +80,5 @@ class Conversation:
 
     @property
     def all_tools(self) -> tuple[Tool, ...]:
-        return (*self.tools, *(tool for message in self.messages for tool in message.tools))
+        in_messages = (tool for message in self.messages for tool in message.tools)
+        return (*self.unlisted, *self.tools, *in_messages)

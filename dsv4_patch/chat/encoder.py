@@ -89,7 +89,7 @@ class _Encoder:
     def _tools(self, tools: Sequence[Tool]) -> None:
         if tools:
             self._markup(f"\n\n{protocol.TOOLS_HEAD}")
-            self._text("\n".join(_json(vars(tool)) for tool in tools))
+            self._text("\n".join(map(_schema_line, tools)))
             self._markup(protocol.TOOLS_TAIL)
 
     def _response_schema(self, schema: Mapping[str, Any] | None) -> None:
@@ -120,8 +120,8 @@ class _Encoder:
         else:
             self._markup(protocol.USER)
             self._user_blocks(turn)
+            self._tools([tool for message in turn for tool in message.tools])
             for message in turn:
-                self._tools(message.tools)
                 self._response_schema(message.response_schema)
         task = turn[-1].task
         if task == "action":
@@ -184,7 +184,8 @@ class _Encoder:
 
     def _reply_opening(self, continued: Message | None) -> ReplyContext:
         conversation = self._conversation
-        thinking = conversation.thinking and not conversation.must_call and not self._after_task
+        opens_call = conversation.must_call and not conversation.has_call_grammar
+        thinking = conversation.thinking and not self._after_task
         if continued:
             thinking = thinking and not (continued.content or continued.calls)
             self._assistant(continued, conversation.thinking, still_open=thinking)
@@ -192,14 +193,15 @@ class _Encoder:
             thinking = False
         elif not self._after_task:
             self._open_assistant_turn(thinking)
-        if conversation.must_call:
-            self._markup(protocol.BLOCK_OPENING)
+        if opens_call:
+            # The next prompt will show this turn with empty reasoning, so this one must too.
+            self._markup((protocol.THINK_CLOSE if thinking else "") + protocol.BLOCK_OPENING)
             if conversation.named_tool:
                 self._invoke_opening(conversation.named_tool)
         return ReplyContext(
-            thinking=thinking,
+            thinking=thinking and not opens_call,
             tools=conversation.all_tools,
-            in_block=conversation.must_call,
+            in_block=opens_call,
             named_tool=conversation.named_tool,
             content_so_far=continued.content if continued else "",
         )
@@ -228,6 +230,12 @@ def _merged(pieces: list[str]) -> Iterator[str]:
         elif text := "".join(run):
             # Half a surrogate pair comes from an escape in JSON. Write it as that escape again.
             yield text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _schema_line(tool: Tool) -> str:
+    return _json(
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    )
 
 
 def _json(value: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.request import read_tools
+from dsv4_patch.chat.tools import read_tools
 
 # Each choice is a request of its own, with its own copy of the prompt.
 MAX_CHOICES = 1024

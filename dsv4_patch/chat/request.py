@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall, Tool
+from dsv4_patch.chat.content import newest_message, past_reasoning, referenced_tools, text_parts
+from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.json_reader import JsonReader, TooManyValues
 from dsv4_patch.chat.protocol import TASKS
+from dsv4_patch.chat.tools import read_tools, with_tools_in_place
 from dsv4_patch.chat.values import refuse_constant
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "latest_reminder")
@@ -22,8 +24,6 @@ EFFORTS: dict[str, Effort | None] = {
     "max": "max",
     "ultra": "max",
 }
-_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_THINKING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 # Claude Code's billing header differs on every request, so it would defeat the prefix cache. Some
 # converters put the next text directly after its last `key=value;`.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header(?::(?: *[\w-]+=[^;\s]*;?)+|.*)\s*")
@@ -41,7 +41,8 @@ def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> C
         request["messages"].refuse("must hold at least one message")
     # One reader, so that the arguments of all the calls share its limit.
     reader = JsonReader(parse_constant=refuse_constant)
-    messages = tuple(_message(each, reader) for each in listed)
+    newest = newest_message(listed)
+    messages = tuple(_message(each, reader, each is newest) for each in listed)
     thinking, effort = read_thinking(request, defaults)
     response_format = request["response_format"]
     schema = response_format["json_schema"]["schema"]
@@ -56,15 +57,7 @@ def read_request(body: Mapping[str, Any], defaults: Mapping[str, Any] = {}) -> C
         response_schema=schema.object() if schema.given else None,
         ending=_ending(request, listed[-1]),
     )
-    return _with_tool_choice(conversation, request["tool_choice"])
-
-
-def read_tools(tools: Field) -> tuple[Tool, ...]:
-    functions = (tool["function"] for tool in tools.items())
-    return tuple(
-        Tool(each["name"].name(), each["description"].text(), each["parameters"].object())
-        for each in functions
-    )
+    return with_tools_in_place(_with_tool_choice(conversation, request["tool_choice"]))
 
 
 def read_thinking(request: Field, defaults: Mapping[str, Any] = {}) -> tuple[bool, Effort]:
@@ -108,10 +101,9 @@ def _ending(request: Field, last: Field) -> Literal["new_turn", "continue", "clo
 def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation:
     if isinstance(choice.value, Mapping):
         name = choice["function"]["name"].name()
-        tools = tuple(tool for tool in conversation.tools if tool.name == name)
-        if not tools:
+        if name not in (tool.name for tool in conversation.all_tools):
             choice["function"]["name"].refuse("is not one of the tools")
-        return replace(conversation, tools=tools, must_call=True, named_tool=name)
+        return replace(conversation, must_call=True, named_tool=name)
     mode = choice.one_of(("auto", "none", "required")) if choice.given else "auto"
     if mode == "none":
         messages = tuple(replace(message, tools=()) for message in conversation.messages)
@@ -121,9 +113,9 @@ def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation
     return replace(conversation, must_call=mode == "required")
 
 
-def _message(message: Field, reader: JsonReader) -> Message:
+def _message(message: Field, reader: JsonReader, is_newest: bool) -> Message:
     role = message["role"].one_of(ROLES)
-    parts = text_parts(message["content"], role)
+    parts = text_parts(message["content"], role, is_newest)
     if role == "system":
         stripped = ((part, _without_billing_header(part)) for part in parts)
         parts = [rest for part, rest in stripped if rest or not part]
@@ -137,7 +129,12 @@ def _message(message: Field, reader: JsonReader) -> Message:
             without_eos=message["wo_eos"].flag(),
         )
     if role == "tool":
-        return replace(read, answers_call=message["tool_call_id"].text() or None)
+        return replace(
+            read,
+            answers_call=message["tool_call_id"].text() or None,
+            references=tuple(referenced_tools(message["content"])),
+            tools=read_tools(message["tools"]),
+        )
     if role in ("system", "developer"):
         schema = message["response_format"].object() or None
         return replace(read, tools=read_tools(message["tools"]), response_schema=schema)
@@ -147,49 +144,6 @@ def _message(message: Field, reader: JsonReader) -> Message:
 def _without_billing_header(text: str) -> str:
     header = _BILLING_HEADER.match(text, endpos=_LONGEST_HEADER)
     return text[header.end() :] if header else text
-
-
-def past_reasoning(message: Field) -> str:
-    """Returns an assistant message's reasoning, from its own field or else from its content."""
-    content = message["content"]
-    parts = () if isinstance(content.value, str) else filter(_is_thinking, content.items())
-    own = message["reasoning"].text() or message["reasoning_content"].text()
-    return own or "".join(map(_thinking_text, parts))
-
-
-def _is_thinking(part: Field) -> bool:
-    return isinstance(part.value, Mapping) and part["type"].value in _THINKING_PARTS
-
-
-def _thinking_text(part: Field) -> str:
-    """Returns the text of a thinking part. Clients use three keys, and Mistral's has a list."""
-    given = next((part[key] for key in ("thinking", "reasoning") if part[key].given), part["text"])
-    if isinstance(given.value, list):
-        return "".join(each["text"].text() for each in given.items())
-    return given.text()
-
-
-def text_parts(content: Field, role: str) -> list[str]:
-    if isinstance(content.value, str):
-        return [content.text()]
-    if not content.given and role == "user":
-        content.refuse("is required")
-    parts = (part for part in content.items() if role != "assistant" or not _is_thinking(part))
-    return [_part_text(part, role) for part in parts]
-
-
-def _part_text(part: Field, role: str) -> str:
-    if isinstance(part.value, str):
-        return part.text()
-    kind = part["type"].name()
-    if kind in _TEXT_PARTS:
-        text = part[_TEXT_PARTS[kind]]
-        return text.text() if text.given else text.refuse("is required")
-    if role == "tool":
-        return f"[Unsupported {kind}]"
-    if _is_thinking(part):
-        return _thinking_text(part)
-    part["type"].refuse(f"DeepSeek-V4 reads text only, not {kind!r}")
 
 
 def _past_call(call: Field, reader: JsonReader) -> PastCall:

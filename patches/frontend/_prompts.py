@@ -10,8 +10,8 @@ from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_choices
 from dsv4_patch.chat.protocol import THINK_OPEN
-from dsv4_patch.chat.request import read_tools
 from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.chat.tools import read_tools
 from dsv4_patch.patches._adapters.api_requests import (
     ToolRequest,
     cache_salt,

@@ -11,7 +11,7 @@ OTHERS = [
     ("messages", {"messages": [7]}),
     ("messages[0].role", {"messages": [{"role": "robot", "content": "x"}]}),
     ("messages[0].content", {"messages": [user("\ud800")]}),
-    ("messages[0].content[0].type", {"messages": [user([{"type": "image_url"}])]}),
+    ("messages[0].content[0].type", {"messages": [user([{"type": "txet"}])]}),
     ("messages[0].tool_calls[0]", {"messages": [assistant("", {"id": "a"})]}),
     ("messages", {"messages": [user("tide " * 3_000_000)]}),
     ("tool_choice", {"tool_choice": "required"}),

@@ -192,7 +192,7 @@ def test_a_final_assistant_message_is_continued(production):
     ("field", "body"),
     [
         ("messages", {"messages": []}),
-        ("messages[0].content[0].type", {"messages": [user([{"type": "image", "source": {}}])]}),
+        ("messages[0].content[0].type", {"messages": [user([{"type": "txet"}])]}),
         ("messages[0].role", {"messages": [{"role": "robot", "content": "x"}]}),
         ("tools[0].input_schema", {"tools": [{"type": "web_search_20250305", "name": "web"}]}),
         ("tool_choice.name", {"tools": TOOLS, "tool_choice": {"type": "tool"}}),

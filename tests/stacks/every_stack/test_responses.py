@@ -193,7 +193,7 @@ def test_custom_and_namespaced_tools_work_where_the_release_has_them(stack, prod
     [
         ("input", {"input": []}),
         ("input[0].role", {"input": [{"role": "robot", "content": "x"}]}),
-        ("input[0].content[0].type", {"input": [user([{"type": "input_image"}])]}),
+        ("input[0].content[0].type", {"input": [user([{"type": "txet"}])]}),
         ("input[0].type", {"input": [{"type": "item_reference", "id": "a"}]}),
         ("top_p", {"top_p": 7}),
         (

@@ -53,7 +53,7 @@ def answer(prompt):
         return bytes.fromhex(question.removeprefix(_RECITE)).decode()
     if BLOCK_OPENING in prefilled:
         call = block(invoke("get_weather", city="Oslo"))
-        return call.removeprefix(prefilled.removeprefix("</think>"))
+        return call.removeprefix(prefilled.partition("</think>")[2])
     thought = f"{THOUGHT}</think>" if prefilled == "<think>" else ""
     return thought + _reply(question, has_tools="### Available Tool Schemas" in history)
 

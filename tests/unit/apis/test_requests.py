@@ -11,21 +11,6 @@ def listed(body):
     return [each["function"]["name"] for each in body["tools"]]
 
 
-def test_tools_are_added_and_removed_by_system_messages():
-    def change(kind, **tool):
-        return {"role": "system", "content": [{"type": f"tool_{kind}", "tool": tool}]}
-
-    messages = [
-        user("q"),
-        change("addition", definition={"name": "c", "input_schema": {}}),
-        change("removal", name="a"),
-        change("removal", name="b"),
-        change("addition", name="b"),
-    ]
-    tools = [{"name": name, "input_schema": {}} for name in "ab"]
-    assert listed(as_chat_request({"messages": messages, "tools": tools})) == ["b", "c"]
-
-
 def test_a_tool_result_keeps_its_text_and_names_what_it_cannot_show():
     parts = [
         {"type": "text", "text": "t"},

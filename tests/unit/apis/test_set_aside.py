@@ -8,12 +8,13 @@ OURS = {"messages": [{"role": "tool", "content": [{"type": "image"}]}], "reasoni
 
 
 def test_the_fields_come_back_once_and_the_clients_options_stay():
-    body = {**OURS, "chat_template_kwargs": {"thinking": True}}
+    shared = {"tools": [{"defer_loading": True}], "tool_choice": "auto"}
+    body = {**OURS, **shared, "chat_template_kwargs": {"thinking": True}}
     set_chat_aside(body)
     options = body.pop("chat_template_kwargs")
-    assert body == {"messages": [{"role": "user", "content": ""}]}
+    assert body == {"messages": [{"role": "user", "content": ""}], **shared}
     assert without_set_aside(options) == {"thinking": True}
-    assert [take_back(options), take_back(options)] == [OURS, {}]
+    assert [take_back(options), take_back(options)] == [OURS | shared, {}]
     assert options == {"thinking": True}
 
 

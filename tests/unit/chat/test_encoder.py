@@ -123,15 +123,24 @@ def test_a_task_token_replaces_the_assistant_marker_and_its_answer_has_no_reason
     assert not prompt(title, **THINK).reply.thinking
 
 
-def test_a_forced_call_is_prefilled_and_does_not_think():
-    tools = [TIDE, tool("other")]
+def test_without_a_grammar_the_prompt_opens_a_forced_call():
     named = {"type": "function", "function": {"name": "tide"}}
-    assert short(user("q"), tools=tools, tool_choice="required", **THINK).endswith(
+    assert short(user("q"), tools=[TIDE], tool_choice="required").endswith(
         "]U:q A:</think>\n\n<tool_calls>\n"
     )
-    assert short(user("q"), tools=tools, tool_choice=named, **THINK) == (
-        '^\n\n[tools tide]U:q A:</think>\n\n<tool_calls>\n<invoke name="tide">\n'
+    assert short(user("q"), tools=[TIDE], tool_choice=named, **THINK) == (
+        '^\n\n[tools tide]U:q A:<think></think>\n\n<tool_calls>\n<invoke name="tide">\n'
     )
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+@pytest.mark.parametrize("choice", ["required", {"function": {"name": "tide"}}])
+def test_the_next_prompt_begins_with_the_one_that_forced_a_call(prompt_tokenizer, choice, thinking):
+    options = {"tools": [TIDE, tool("other")], "thinking": thinking}
+    forced = prompt_tokenizer.token_ids(prompt(user("q"), tool_choice=choice, **options))
+    turn = [assistant("", past_call("a", "tide", port="Brest")), result("a", "high")]
+    following = prompt_tokenizer.token_ids(prompt(user("q"), *turn, **options))
+    assert following[: len(forced)] == forced
 
 
 def test_a_response_format_is_written_into_the_prompt():

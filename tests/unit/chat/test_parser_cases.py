@@ -7,7 +7,7 @@ import pytest
 from dsv4_patch.chat import Reply, ReplyContext, ReplyParser
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply import Part
-from dsv4_patch.chat.request import read_tools
+from dsv4_patch.chat.tools import read_tools
 from dsv4_twin.rehearsed import BLOCK_OPENING, block, invoke
 from support.cases import each_case, tool, typed
 

@@ -14,7 +14,7 @@ from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.lexer import Lexer
 from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Part
-from dsv4_patch.chat.request import read_tools
+from dsv4_patch.chat.tools import read_tools
 from dsv4_twin.rehearsed import block, invoke
 from support import randomly
 from support.cases import CASES, assistant, is_json, past_call, tool, typed, user

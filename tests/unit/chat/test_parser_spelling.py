@@ -8,7 +8,7 @@ from dsv4_patch.chat import Reply, ReplyContext, ReplyParser, Spelling
 from dsv4_patch.chat.characters import finished_length
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import BOS
-from dsv4_patch.chat.request import read_tools
+from dsv4_patch.chat.tools import read_tools
 from dsv4_twin.rehearsed import TOKEN_BREAK, block, invoke, plain, script_ids
 from support import randomly
 from support.quoting import BASH, CLOSER, ENDING, OPEN_WRITE, TOOLS, each_quoting
