@@ -7,7 +7,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from dsv4_patch.chat.conversation import RequestError
+from dsv4_patch.chat.context_window import TooManyTokens
 from dsv4_patch.chat.protocol import MARKERS
 from dsv4_patch.chat.reply import ReplyContext
 from dsv4_patch.chat.token_cache import Ids, TokenCache
@@ -67,14 +67,14 @@ class PromptTokenizer:
         new = [text for text in dict.fromkeys(texts.values()) if text not in known]
         for text, encoding in zip(new, self._encode(new), strict=True):
             if len(encoding) > most:
-                raise _too_long(limit)
+                raise TooManyTokens(len(encoding), limit)
             known[text] = array("I", encoding.ids)
         self.cache.remember({key: known[texts[key]] for key in texts if key not in cached})
         ids: list[int] = []
         for piece in pieces:
             ids += self._marker_ids[piece] if isinstance(piece, Marker) else known[piece]
             if len(ids) > most:
-                raise _too_long(limit)
+                raise TooManyTokens(len(ids), limit)
         return ids
 
     def _encode(self, texts: list[str]) -> Iterator[Any]:
@@ -95,12 +95,7 @@ class PromptTokenizer:
                 at_least += count(text[start : start + step])
                 at_least -= _MAX_EXTRA_TOKENS_PER_CUT if start else 0
                 if at_least > limit:
-                    raise _too_long(limit)
-
-
-def _too_long(limit: int) -> RequestError:
-    what = "the" if limit == MAX_PROMPT_TOKENS else "this model's"
-    return RequestError("messages", f"exceed {what} maximum context length of {limit} tokens")
+                    raise TooManyTokens(at_least, limit)
 
 
 def blank_slices(text: str, length: int) -> Iterator[int]:

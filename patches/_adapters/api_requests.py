@@ -103,10 +103,13 @@ def skips_special_tokens(request: ApiRequest) -> bool | None:
     return getattr(request, "skip_special_tokens", None)
 
 
-def may_be_truncated(request: ApiRequest) -> bool:
-    """Whether vllm may shorten the prompt. Chat and Responses ask for that in different fields."""
-    has_length = getattr(request, "truncate_prompt_tokens", None) is not None
-    return has_length or getattr(request, "truncation", None) == "auto"
+def truncation(request: ApiRequest) -> int | None:
+    """Returns how many tokens of the prompt to keep, if it may be truncated. -1 is all that fit.
+
+    Chat and Responses ask for that in different fields.
+    """
+    fields = vars(request)
+    return -1 if fields.get("truncation") == "auto" else fields.get("truncate_prompt_tokens")
 
 
 def wants_token_strings(request: ApiRequest) -> bool:

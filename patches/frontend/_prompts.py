@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.generation import Generation
 from dsv4_patch.chat import Conversation, Prompt, ReplyContext, RequestError
+from dsv4_patch.chat.context_window import Overflow, TooManyTokens
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_choices
 from dsv4_patch.chat.protocol import THINK_OPEN
@@ -17,8 +18,8 @@ from dsv4_patch.patches._adapters.api_requests import (
     cache_salt,
     choices_field,
     is_chat,
-    may_be_truncated,
     skips_special_tokens,
+    truncation,
     wants_token_strings,
 )
 from dsv4_patch.patches._adapters.front_end import Preprocessed, WrittenPrompt, front_end
@@ -30,6 +31,7 @@ from dsv4_patch.patches._adapters.serving import (
     without_parser_arguments,
 )
 from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
+from dsv4_patch.patches.frontend._reply_room import make_room, needing_one_token, wants_a_reply
 from dsv4_patch.patches.frontend._request_body import chat_body, set_thinking
 from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
@@ -46,12 +48,14 @@ async def preprocess_chat(
     writer, turn = writer_for(handler.model_config), Turn.current()
     try:
         if writer is None:
+            if not (turn and turn.parses_reply):
+                return cast(Preprocessed, await stock(handler, request, *args, **options))
             skips = skips_special_tokens(request)
-            rendered: Preprocessed = await stock(handler, request, *args, **options)
-            if turn and turn.parses_reply:
-                # vllm's parser has turned this off, which would let BOS into the text.
-                request.skip_special_tokens = skips
-                _track_stock_prompt(turn, request, tokenizer, rendered, options)
+            with needing_one_token(request):
+                rendered: Preprocessed = await stock(handler, request, *args, **options)
+            # vllm's parser has turned this off, which would let BOS into the text.
+            request.skip_special_tokens = skips
+            _track_stock_prompt(turn, request, tokenizer, rendered, options)
             return rendered
         prompt = await _write(writer, handler, request, args[-1], tokenizer, options)
     except RequestError as error:
@@ -77,8 +81,8 @@ async def _write(
         # The parser that reads the reply has its own way to force a call.
         body.pop("tool_choice", None)
     # A prompt may be too long if it is only counted, as by /tokenize, or if it will be truncated.
-    must_fit = turn is not None and not may_be_truncated(request)
-    limit = handler.model_config.max_model_len if must_fit else None
+    window = handler.model_config.max_model_len if wants_a_reply(request) else None
+    limit = window if truncation(request) is None else None
 
     def write() -> tuple[Conversation, Prompt, list[int]]:
         conversation = writer.read(body, default_template_kwargs(handler))
@@ -95,10 +99,14 @@ async def _write(
         salt = (cache_salt(request), request.model, turn is not None)
         return conversation, *writer.write(conversation, limit, salt)
 
-    conversation, prompt, ids = await asyncio.to_thread(write)
+    try:
+        conversation, prompt, ids = await asyncio.to_thread(write)
+    except TooManyTokens as error:
+        raise Overflow(error.counted, window) if window else error from None
     if wants_token_strings(request) and len(ids) > _MAX_TOKEN_STRINGS:
         raise RequestError("return_token_strs", f"takes at most {_MAX_TOKEN_STRINGS:,} tokens")
-    if limit and len(ids) <= limit:
+    if window:
+        ids = make_room(request, ids, window)
         check_choices(Field(choices_field(request), "n"), len(ids))
     if is_chat(request):
         set_thinking(request, prompt.reply.thinking)

@@ -225,7 +225,7 @@ def test_ordinary_text_gets_the_ids_that_the_tokenizer_gives_the_whole(tokenizer
 
 
 def test_a_prompt_far_past_the_limit_is_refused_and_a_dense_one_within_it_is_not(prompt_tokenizer):
-    with pytest.raises(RequestError, match=r"messages: exceed .* 1000 tokens"):
+    with pytest.raises(RequestError, match=r"messages: hold more than 1000 tokens"):
         prompt_tokenizer.token_ids(prompt(user("tide " * 2_000_000)), limit=1000)
     dense = prompt(user(("=" * 64 + "\n") * 3000))
     ids = prompt_tokenizer.token_ids(dense)

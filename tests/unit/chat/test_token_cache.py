@@ -109,7 +109,7 @@ def test_editing_the_ids_of_one_prompt_does_not_reach_the_next(tokenizer):
 def test_a_cached_text_still_counts_towards_the_limit(tokenizer):
     prompts, prompt = PromptTokenizer(tokenizer), prompt_of([user("tide " * 1000)])
     prompts.token_ids(prompt)
-    with pytest.raises(RequestError, match="maximum context length of 100"):
+    with pytest.raises(RequestError, match="more than 100 tokens"):
         prompts.token_ids(prompt, limit=100)
 
 
