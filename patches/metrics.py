@@ -1,4 +1,4 @@
-"""Shows each patch's state on the server's /metrics page.
+"""Shows each patch's state, and the front end's counters, on the server's /metrics page.
 
 No process imports every target, so the API server also asks the engine, which asks its workers.
 """
@@ -15,9 +15,12 @@ from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._adapters.config import VllmConfig
 from dsv4_patch.patches._adapters.scheduler import EngineCore
 from dsv4_patch.patches._adapters.serving import HttpApp, config_of
+from dsv4_patch.patches._middleware import add_outermost
 from dsv4_patch.patches._seams import SERVE_HTTP, after_the_engine_starts
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches._workers import ask_workers
+from dsv4_patch.patches.frontend._counters import Counters, watch
+from dsv4_patch.patches.frontend._writer import writer_for
 
 
 def _is_patched(config: VllmConfig) -> bool:
@@ -37,6 +40,7 @@ patch = Patch(
 _ASK_ENGINE = patch.edits_instances("EngineCore", "dsv4_patch_states")
 patch.relies_on("vllm.v1.engine.core:EngineCoreProc", "getattr(self, method_name)")
 patch.uses("vllm.v1.engine.core_client:AsyncMPClient.call_utility_async", "method")
+_MIDDLEWARE = patch.edits_instances("FastAPI", "middleware_stack")
 
 
 @after_the_engine_starts(patch)
@@ -57,10 +61,18 @@ async def publish_and_serve(
     config = config_of(app)
     if config and _is_patched(config):
         try:
+            _start_counting(app, config)
             _publish(await _states_in_the_server(app))
         except Exception as error:
-            logger.warning("dsv4-patch: /metrics does not show the patches: %r", error)
+            logger.warning("dsv4-patch: /metrics is not complete: %r", error)
     return await serve(app, *args, **kwargs)
+
+
+def _start_counting(app: HttpApp, config: VllmConfig) -> None:
+    if speaks_v4(config):
+        add_outermost(_MIDDLEWARE, app, Counters().middleware)
+    if writer := writer_for(config.model_config):
+        watch(writer.tokenizer.cache)
 
 
 def _states_here() -> dict[str, str]:

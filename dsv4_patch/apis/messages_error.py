@@ -50,7 +50,8 @@ def _rewriting_errors(send: Send) -> Send:
             return
         chunks.append(message.get("body", b""))
         if not message.get("more_body"):
-            body = json.dumps(messages_error(start["status"], _text_of(b"".join(chunks)))).encode()
+            error = messages_error(start["status"], error_message(b"".join(chunks)))
+            body = json.dumps(error).encode()
             own = {b"content-type": b"application/json", b"content-length": b"%d" % len(body)}
             kept = [each for each in start.get("headers", ()) if each[0].lower() not in own]
             await send(start | {"headers": [*kept, *own.items()]})
@@ -59,7 +60,7 @@ def _rewriting_errors(send: Send) -> Send:
     return rewrite
 
 
-def _text_of(body: bytes) -> str:
+def error_message(body: bytes) -> str:
     """Finds an error's message. vllm, its middleware and Starlette each use different keys."""
     found: object = body.decode(errors="replace")
     with suppress(ValueError):

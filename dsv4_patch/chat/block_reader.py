@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dsv4_patch.chat.call_writer import CallWriter
 from dsv4_patch.chat.lexer import OPENER_OF, Kind, Token
+from dsv4_patch.chat.outcomes import ReadCalls
 from dsv4_patch.chat.reply import Event
 from dsv4_patch.chat.schema import ToolSchema
 from dsv4_patch.chat.value_reader import ValueReader
@@ -41,6 +42,7 @@ class BlockReader:
         # The tokens since the last complete call or block. They may yet turn out to be text.
         self.unclaimed: list[Token] = []
         self.value: ValueReader | None = None
+        self.calls = ReadCalls()
         self._schemas = schemas
         self._events = events
         self._is_plain = is_plain
@@ -58,16 +60,18 @@ class BlockReader:
 
     def feed(self, token: Token) -> Exit | None:
         self.unclaimed.append(token)
-        if self._call is None:
-            return self._between_calls(token)
-        if self.value is None:
-            return self._in_invoke(self._call, token)
+        if self._call is None or self.value is None:
+            self.calls.add(token)
+            return self._in_invoke(self._call, token) if self._call else self._between_calls(token)
         after = self.value.feed(token)
+        if after == []:
+            self.calls.add(token)
         return None if after is None else self._after_value(self._call, after)
 
     def finish(self, truncated: bool) -> Exit | None:
         """Handles the end of the output. `truncated` says that a limit ended it."""
         if truncated:
+            self.calls.cut(self.is_unfinished)
             if self._call:
                 self._call.abandon()
             return None
@@ -165,6 +169,7 @@ class BlockReader:
             return self._give_up()
         else:
             call.close()
+        self.calls.end_call(call.is_repaired)
         self._call, self._has_called = None, True
         self._loose.clear()
         self.unclaimed.clear()

@@ -16,6 +16,8 @@ class CallWriter:
     def __init__(self, name: str, schema: ToolSchema | None, events: list[Event]) -> None:
         self.name = name
         self.has_parameters = False
+        # Whether a value is not what its `string` attribute says, or the arguments were wrapped.
+        self.is_repaired = False
         self._schema = schema
         self._events = events
         self._comma = ""
@@ -55,7 +57,9 @@ class CallWriter:
         if not self.has_parameters:
             self._start()
         unwrapped = self._held and object_in("".join(self._held[1]), self._declares)
-        if not unwrapped:
+        if unwrapped:
+            self.is_repaired = True
+        else:
             self._write_held()
         self._end(unwrapped or "{}")
 
@@ -91,7 +95,9 @@ class CallWriter:
     def _write_held(self) -> None:
         if self._held:
             (opener, pieces), self._held = self._held, None
-            value = typed_value("".join(pieces), opener.string_attribute, self._types(opener.name))
+            text, attribute = "".join(pieces), opener.string_attribute
+            value = typed_value(text, attribute, self._types(opener.name))
+            self.is_repaired |= value[0] != '"' if attribute == "true" else value != text.strip()
             self._write_member(opener.name, value)
 
     def _write_member(self, key: str, value: str) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from dsv4_patch.chat.block_reader import BlockReader, Exit
 from dsv4_patch.chat.lexer import Kind, Lexer, Token
+from dsv4_patch.chat.outcomes import Outcome
 from dsv4_patch.chat.prose import Prose
 from dsv4_patch.chat.reply import Event, Part, Reply, ReplyContext
 from dsv4_patch.chat.schema import ToolSchema
@@ -42,6 +43,8 @@ class _Tentative:
 
 class ReplyParser:
     def __init__(self, context: ReplyContext, spelling: Spelling | None = None) -> None:
+        # What became of each call. It is complete after `finish`.
+        self.outcomes: list[Outcome] = []
         self._lexer = Lexer(spelling)
         self._events: list[Event] = []
         self._schemas = {tool.name: ToolSchema(tool.parameters) for tool in context.tools}
@@ -95,6 +98,9 @@ class ReplyParser:
         while self._block:
             self._finish_block(self._block, truncated)
         self._prose.close()
+        # Markup in the reasoning is a draft, unless the model has ended its turn there.
+        if self._schemas and not (truncated and self._prose.part is Part.REASONING):
+            self.outcomes += [Outcome.UNREADABLE] * self._prose.unreadable_calls.count
         return self._drain()
 
     def _ends_a_call(self, half_tag: Token) -> bool:
@@ -247,6 +253,7 @@ class ReplyParser:
                 and not (tentative.in_code and block.is_unfinished)
             ):
                 self._events += tentative.events
+                self.outcomes += [Outcome.RECOVERED] * len(block.calls.outcomes)
                 tentative.tokens.clear()
             elif block.is_unfinished and not (tentative.in_code or tentative.is_plain):
                 del tentative.tokens[len(tentative.tokens) - len(block.unclaimed) :]
@@ -256,6 +263,8 @@ class ReplyParser:
         as_text = done.as_text
         if self._tentative:
             as_text = self._tentative.tokens[: len(self._tentative.tokens) - len(done.unread)]
+        elif self._block:
+            self.outcomes += self._block.calls.outcomes
         self._block = self._tentative = None
         for token in as_text:
             if token.kind is not Kind.HALF_TAG or token.is_plain or self._prose.code.in_code():

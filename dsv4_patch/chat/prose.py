@@ -4,6 +4,7 @@ import re
 
 from dsv4_patch.chat.lexer import OPENER_OF, Token
 from dsv4_patch.chat.markdown import CodeTracker
+from dsv4_patch.chat.outcomes import UnreadableCalls
 from dsv4_patch.chat.reply import Event, Part
 
 _SEPARATOR = re.compile(r"(?:\r\n\r\n|\n\n|\r?\n)[ \t]*\Z")
@@ -23,6 +24,7 @@ class Prose:
         self.is_empty = not so_far
         self.last_character = so_far[-1:]
         self.code = CodeTracker(so_far)
+        self.unreadable_calls = UnreadableCalls()
         self._events = events
         self._gap: list[str] = []
         self._after_stray_closer = False
@@ -41,6 +43,8 @@ class Prose:
         if "<" in token.raw:
             self._shows_markup |= _MARKUP.search(token.raw) is not None
             self._shows_unmarked_opener |= _UNMARKED_OPENER.search(token.raw) is not None
+            if token.has_marker and not (token.is_plain or self.code.in_code()):
+                self.unreadable_calls.add(token.kind)
         self.last_character = token.raw[-1:] or self.last_character
         self.code.add(token.raw)
         words = token.raw.rstrip()

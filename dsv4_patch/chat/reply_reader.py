@@ -1,8 +1,9 @@
 """Parses a reply and applies the request's options to the events. Every API uses this."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from dsv4_patch.chat.outcomes import Outcome
 from dsv4_patch.chat.parser import ReplyParser
 from dsv4_patch.chat.reply import CALL_PARTS, Event, Part, ReplyContext
 from dsv4_patch.chat.spelling import Spelling
@@ -28,6 +29,8 @@ class ReplyOptions:
     holds_calls: bool = False
     # The text that earlier requests generated, if the proxy resumes the reply instead.
     resumed: str = ""
+    # Gets what became of each call, once the reply has ended.
+    on_end: Callable[[list[Outcome]], None] = lambda outcomes: None
 
 
 class ReplyReader:
@@ -53,6 +56,7 @@ class ReplyReader:
             if not self.is_recomputed:
                 by_model = finish_reason == "stop" and stop_reason is None
                 events += self._parser.finish(truncated=not by_model)
+                self._options.on_end(self._parser.outcomes)
         if self._options.holds_calls:
             events = self._with_calls_last(events, bool(finish_reason) and not self.is_recomputed)
         if self._echo:

@@ -4,7 +4,7 @@ import sys
 import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 Ids: TypeAlias = "array[int]"
@@ -25,6 +25,8 @@ class TokenCache:
     def __init__(self, max_bytes: int = DEFAULT_BYTES) -> None:
         self.max_bytes = max_bytes
         self.bytes = 0
+        # Gets the tokens that were hit and those that were missed, whenever the cache is used.
+        self.on_use: Callable[[int, int], None] = lambda hit, missed: None
         self._entries: OrderedDict[bytes, Ids] = OrderedDict()
         self._mutex = threading.Lock()
 
@@ -35,6 +37,7 @@ class TokenCache:
                 if key in self._entries:
                     self._entries.move_to_end(key)
                     found[key] = self._entries[key]
+            self.on_use(sum(map(len, found.values())), 0)
         return found
 
     def remember(self, tokenised: Mapping[bytes, Ids]) -> None:
@@ -47,11 +50,13 @@ class TokenCache:
                 self.bytes += size
                 while self.bytes > self.max_bytes:
                     self.bytes -= _size(*self._entries.popitem(last=False))
+            self.on_use(0, sum(map(len, tokenised.values())))
 
     def clear(self) -> None:
         with self._mutex:
             self._entries.clear()
             self.bytes = 0
+            self.on_use(0, 0)
 
 
 def _size(key: bytes, ids: Ids) -> int:

@@ -27,6 +27,7 @@ from dsv4_patch.patches._adapters.serving import (
     parser_names,
     remove_parsers,
 )
+from dsv4_patch.patches.frontend._counters import count_calls
 from dsv4_patch.patches.frontend._tracked_engine import TrackedEngine
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -109,6 +110,7 @@ class Turn:
             include_reasoning=includes_reasoning(request),
             parallel_calls=allows_parallel_calls(request),
             spellings=spellings,
+            on_end=count_calls,
         )
 
     def reasoning_tokens(self) -> int:

@@ -19,6 +19,7 @@ from dsv4_patch.patches._adapters.serving import (
     config_of,
     engine_of,
 )
+from dsv4_patch.patches._middleware import add_outermost
 from dsv4_patch.patches._seams import SERVE_HTTP
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
@@ -54,8 +55,7 @@ def add_middleware(
     if config and speaks_v4(config):
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         _INNER_MIDDLEWARE.replace(app.router, reading_bodies(app.router.middleware_stack))
-        stack = app.middleware_stack or app.build_middleware_stack()
-        _OUTER_MIDDLEWARE.replace(app, with_messages_errors(stack))
+        add_outermost(_OUTER_MIDDLEWARE, app, with_messages_errors)
     return serve_http(app, *args, **kwargs)
 
 

@@ -25,6 +25,12 @@ def test_another_model_keeps_its_template_its_text_and_its_limits(other_model):
 
 
 @pytest.mark.slow
+def test_another_model_has_none_of_our_metrics(other_model):
+    shown = other_model.get("/metrics").text
+    assert "vllm:" in shown
+    assert "dsv4_patch" not in shown
+
+
 def test_another_model_answers_as_it_does_without_the_overlay(image, llama, other_model):
     def answers(server):
         bodies = (
