@@ -8,6 +8,9 @@ from dsv4_patch.apis import Json
 from dsv4_patch.chat.reply import CALL_PARTS, Event, Part, Reply
 from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
 
+# vllm's name and DeepSeek's. Many clients read only one of them.
+REASONING_FIELDS = ("reasoning", "reasoning_content")
+
 
 class ChoiceParser:
     """Parses one choice of one response."""

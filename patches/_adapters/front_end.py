@@ -47,8 +47,6 @@ class WrittenPrompt(list[Json]):
 
 
 class FrontEnd:
-    # The fields of a chat reply that hold its reasoning.
-    reasoning_fields: tuple[str, ...] = ("reasoning",)
     # Whether `include_reasoning: false` also withholds the logprobs and token ids.
     hides_reasoning_tokens = True
     # Whether vllm checks the sampling options only when the reply is first read. A stream has

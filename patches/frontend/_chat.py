@@ -88,7 +88,6 @@ def _reply_options(request: ChatRequest, turn: Turn, hides_tokens: bool) -> Repl
     may_be_resumed = turn.may_recompute and request.return_token_ids and proxy_resumes_from_ids()
     return replace(
         turn.reply_options(request),
-        reasoning_fields=front_end().reasoning_fields if turn.splits_reasoning else (),
         hides_token_ids=hides_tokens and not may_be_resumed,
         holds_calls=turn.may_recompute and request.stream and not may_be_resumed,
     )

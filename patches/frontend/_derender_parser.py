@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from dsv4_patch.apis.chat_reply import ChoiceParser
+from dsv4_patch.apis.chat_reply import REASONING_FIELDS, ChoiceParser
 from dsv4_patch.chat import ReplyContext, Spelling, encode
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import EOS
@@ -68,7 +68,7 @@ def with_our_parser(derenderer: Derenderer, writer: PromptWriter, turn: Turn) ->
             parts = list(choice.deltas(events, next_call))
             texts = {
                 name: "".join(part.get(name, "") for part in parts) or None
-                for name in ("reasoning", "content")
+                for name in (*REASONING_FIELDS, "content")
             }
             calls = [call for part in parts for call in part.get("tool_calls", ())]
             return protocol.DeltaMessage(**texts, tool_calls=calls) if parts else None

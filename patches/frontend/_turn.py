@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar, cast
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.chat_reply import REASONING_FIELDS
 from dsv4_patch.apis.generation import Generation
 from dsv4_patch.chat import ReplyContext, Spelling
 from dsv4_patch.chat.reply_reader import RECOMPUTED, ReplyOptions
@@ -106,7 +107,7 @@ class Turn:
         """Returns the options for parsing a reply that any server may have generated."""
         return ReplyOptions(
             context,
-            reasoning_fields=("reasoning",) if self.splits_reasoning else (),
+            reasoning_fields=REASONING_FIELDS if self.splits_reasoning else (),
             include_reasoning=includes_reasoning(request),
             parallel_calls=allows_parallel_calls(request),
             spellings=spellings,

@@ -57,16 +57,18 @@ def use_our_parser(
 
 
 @patch.wraps(f"{_DERENDERER}.derender_chat", pinned=False, optional=True)
-async def finish_with_tool_calls(
+async def complete_the_choices(
     derender: AsyncMethod, derenderer: Derenderer, *args: Any, **kwargs: Any
 ) -> object:
-    """Changes the finish reason of a choice with calls from `stop` to `tool_calls`.
+    """Adds `reasoning_content`, and gives a choice with calls the finish reason `tool_calls`.
 
     The releases that return a plain list of choices pass the engine's reason on unchanged.
     """
-    choices = await derender(derenderer, *args, **kwargs)
-    if isinstance(choices, list) and writer_for(derenderer.model_config):
-        for choice in choices:
-            if choice.finish_reason == "stop" and choice.message.tool_calls:
+    result: Any = await derender(derenderer, *args, **kwargs)
+    if writer_for(derenderer.model_config):
+        is_plain = isinstance(result, list)
+        for choice in result if is_plain else result[0]:
+            choice.message.reasoning_content = choice.message.reasoning
+            if is_plain and choice.finish_reason == "stop" and choice.message.tool_calls:
                 choice.finish_reason = "tool_calls"
-    return choices
+    return result

@@ -117,7 +117,8 @@ class Servers(ExitStack):
         except ServerExited as failure:
             self._failure = failure
             raise
-        server.reasoning_fields = ("reasoning", "reasoning_content")[: 1 + self.is_rc3]
+        if launch[-1] is not STOCK:
+            server.reasoning_fields = ("reasoning", "reasoning_content")
         return server
 
 

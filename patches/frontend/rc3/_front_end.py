@@ -27,7 +27,6 @@ class _OpenAIServing(Protocol):
 
 
 class Vllm013FrontEnd(FrontEnd):
-    reasoning_fields = ("reasoning", "reasoning_content")
     hides_reasoning_tokens = False
     checks_sampling_late = False
 

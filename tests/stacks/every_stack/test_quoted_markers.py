@@ -17,10 +17,10 @@ def thinking(quoting):
     return {"chat_template_kwargs": {"thinking": quoting.thinking}}
 
 
-def parsed(message):
+def parsed(message, reasoning_field="reasoning"):
     functions = (call["function"] for call in message.get("tool_calls") or ())
     calls = tuple((each["name"], json.loads(each["arguments"])) for each in functions)
-    return message.get("content"), calls, message.get("reasoning")
+    return message.get("content"), calls, message.get(reasoning_field)
 
 
 def whole_calls(turn):
@@ -67,13 +67,13 @@ def test_stock_does_not_get_the_file(stack, stock):
     assert whole_calls(turn) != FILE.calls
 
 
-def batch(server):
+def batch(server, reasoning_field="reasoning"):
     quoting = QUOTINGS["</think> in reasoning"]
     conversations = [[user(recite(script))] for script in (quoting.script, "Hm.</think>No.")]
     body = {"messages": conversations, "max_tokens": 50, **thinking(quoting)}
     response = server.post("/v1/chat/completions/batch", body)
     assert response.status_code == 200, response.text
-    found = [parsed(choice["message"]) for choice in response.json()["choices"]]
+    found = [parsed(choice["message"], reasoning_field) for choice in response.json()["choices"]]
     return found, [quoting[1:], ("No.", (), "Hm.")]
 
 
@@ -82,7 +82,7 @@ def test_the_batch_endpoint(stack, production):
     if stack.is_rc3:
         pytest.skip("vllm 0.13.0 has no such endpoint")
     found, expected = batch(production)
-    assert found == expected
+    assert found == expected == batch(production, "reasoning_content")[0]
     found, expected = batch(stack.stock)
     assert (found[0] != expected[0]) == stack.stock_batch_ends_at_a_quoted_tag
 
@@ -122,6 +122,7 @@ def derenders(stack):
 def test_the_derender_endpoint(production, quoting):
     choice = derendered(production, quoting)
     assert parsed(choice["message"]) == quoting[1:]
+    assert choice["message"]["reasoning_content"] == quoting.reasoning
     assert choice["finish_reason"] == ("tool_calls" if quoting.calls else "stop")
 
 
