@@ -1,27 +1,23 @@
 """Builds the output items and the stream events of the Responses API from the parser's events."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from uuid import uuid4
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.encoded_reasoning import encode_reasoning
+from dsv4_patch.apis.responses_tools import Toolset
 from dsv4_patch.chat.reply import CALL_PARTS, Event, Part
-
-# Makes the output item of a call, given the tool's name and the arguments.
-MakeCall = Callable[[str, str], Json]
 
 _TEXT_TYPES = {"reasoning": "reasoning_text", "message": "output_text"}
 
 
-def function_call(name: str, arguments: str) -> Json:
-    ids = {"id": f"fc_{uuid4().hex}", "call_id": f"call_{uuid4().hex}"}
-    return {**ids, "type": "function_call", "name": name, "arguments": arguments}
-
-
 class OutputItems:
-    def __init__(self, make_call: MakeCall = function_call) -> None:
+    def __init__(self, toolset: Toolset, wants_summary: bool = False) -> None:
+        """The summary is the whole reasoning. Its events take the place of `reasoning_text`'s."""
         self.items: list[Json] = []
-        self._make_call = make_call
+        self._toolset = toolset
+        self._wants_summary = wants_summary
         self._open: Json | None = None
         # The name of a tool that is not a function. Its item can be made only when the call ends.
         self._held: str | None = None
@@ -66,11 +62,7 @@ class OutputItems:
         """Ends the open item. If that is a call, it was cut off and is marked incomplete."""
         item, text = self._open, "".join(self._pieces)
         if item and item["type"] in _TEXT_TYPES:
-            logprobs = {"logprobs": self._logprobs} if item["type"] == "message" else {}
-            part = _part(item["type"], text) | logprobs
-            yield self._event(f"{part['type']}.done", content_index=0, text=text, **logprobs)
-            yield self._event("content_part.done", content_index=0, part=part)
-            yield self._done(content=[part], status="incomplete" if is_cut else "completed")
+            yield from self._end_text(item["type"], text, "incomplete" if is_cut else "completed")
         elif item:
             yield self._done(arguments=text, status="incomplete")
         self._open, self._held, self._pieces, self._logprobs = None, None, [], []
@@ -83,19 +75,40 @@ class OutputItems:
             yield entry
 
     def _text(self, kind: str, text: str, fields: Json) -> Iterator[Json]:
+        is_summary = self._wants_summary and kind == "reasoning"
         if not self._open or self._open["type"] != kind:
             yield from self.close()
             own: Json = {"role": "assistant"} if kind == "message" else {"summary": []}
             prefix = "msg" if kind == "message" else "rs"
             yield self._added({"id": f"{prefix}_{uuid4().hex}", "type": kind, "content": [], **own})
-            yield self._event("content_part.added", content_index=0, part=_part(kind, ""))
+            if is_summary:
+                yield self._event(
+                    "reasoning_summary_part.added", summary_index=0, part=_summary("")
+                )
+            else:
+                yield self._event("content_part.added", content_index=0, part=_part(kind, ""))
         self._pieces.append(text)
-        yield self._event(f"{_TEXT_TYPES[kind]}.delta", content_index=0, delta=text, **fields)
+        if is_summary:
+            yield self._event("reasoning_summary_text.delta", summary_index=0, delta=text)
+        else:
+            yield self._event(f"{_TEXT_TYPES[kind]}.delta", content_index=0, delta=text, **fields)
+
+    def _end_text(self, kind: str, text: str, status: str) -> Iterator[Json]:
+        logprobs = {"logprobs": self._logprobs} if kind == "message" else {}
+        part = _part(kind, text) | logprobs
+        fields: Json = {"encrypted_content": encode_reasoning(text)} if kind == "reasoning" else {}
+        if self._wants_summary and kind == "reasoning":
+            fields["summary"] = [_summary(text)]
+            yield self._event("reasoning_summary_text.done", summary_index=0, text=text)
+            yield self._event("reasoning_summary_part.done", summary_index=0, part=_summary(text))
+        else:
+            yield self._event(f"{part['type']}.done", content_index=0, text=text, **logprobs)
+            yield self._event("content_part.done", content_index=0, part=part)
+        yield self._done(content=[part], status=status, **fields)
 
     def _start_call(self, name: str) -> Iterator[Json]:
-        item = self._make_call(name, "")
-        if item["type"] == "function_call":
-            yield self._added(item)
+        if self._toolset.is_function(name):
+            yield self._added(self._toolset.call_item(name, ""))
         else:
             self._held = name
 
@@ -106,14 +119,19 @@ class OutputItems:
             yield self._event("function_call_arguments.done", name=name, arguments=arguments)
             yield self._done(arguments=arguments, status="completed")
         elif self._held:
-            item = self._make_call(self._held, arguments)
-            is_custom = item["type"] == "custom_tool_call"
-            yield self._added(item | {"input": ""} if is_custom else item)
-            if is_custom:
-                yield self._event("custom_tool_call_input.delta", delta=item["input"])
-                yield self._event("custom_tool_call_input.done", input=item["input"])
-            yield self._done(**item | {"status": "completed"})
+            yield from self._whole_call(self._toolset.call_item(self._held, arguments))
         yield from self.close()
+
+    def _whole_call(self, item: Json) -> Iterator[Json]:
+        """Yields all the events of a call that was held until it was complete."""
+        if field := {"custom_tool_call": "input", "function_call": "arguments"}.get(item["type"]):
+            yield self._added(item | {field: ""})
+            yield self._event(f"{item['type']}_{field}.delta", delta=item[field])
+            done = {"name": item["name"], field: item[field]}
+            yield self._event(f"{item['type']}_{field}.done", **done)
+        else:
+            yield self._added(item)
+        yield self._done(**item | {"status": "completed"})
 
     def _added(self, item: Json) -> Json:
         self._open = item | {"status": "in_progress"}
@@ -138,3 +156,7 @@ class OutputItems:
 def _part(kind: str, text: str) -> Json:
     own: Json = {"annotations": [], "logprobs": []} if kind == "message" else {}
     return {"type": _TEXT_TYPES[kind], "text": text, **own}
+
+
+def _summary(text: str) -> Json:
+    return {"type": "summary_text", "text": text}

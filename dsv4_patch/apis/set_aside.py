@@ -10,8 +10,8 @@ Each `set_*_aside` function edits the body in place.
 from typing import Any
 
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.body import adds_tools
 from dsv4_patch.apis.messages_request import REWRITTEN
+from dsv4_patch.apis.responses_request import LOGPROBS, as_functions, read_responses_request
 
 _KEY = "dsv4_sent"
 
@@ -59,17 +59,32 @@ def set_messages_aside(body: Json) -> None:
     body["messages"] = _placeholder()
 
 
-def set_responses_aside(body: Json) -> None:
-    """Drops our fields from a Responses request. The caller must have kept a copy of the body."""
+def set_responses_aside(body: Json, keeps_tools: bool = False) -> None:
+    """Drops our fields from a Responses request. The caller must have kept a copy of the body.
+
+    `keeps_tools` is for a server on which vllm's own parsers read the reply.
+    """
+    ours = ("thinking", "service_tier", *(() if keeps_tools else ("tools", "tool_choice")))
     # The request class accepts null in some fields. The response repeats them, and does not.
-    for name in [name for name, value in body.items() if value is None or name == "thinking"]:
+    for name in [name for name, value in body.items() if value is None or name in ours]:
         del body[name]
-    if isinstance(body.get("input"), list):
-        # vllm makes the list of tools, so it needs the items that add tools.
-        body["input"] = [item for item in body["input"] if adds_tools(item)] or ""
-    reasoning = body.get("reasoning")
-    if isinstance(reasoning, dict) and reasoning.get("effort") not in ("low", "medium", "high"):
-        body["reasoning"] = {**reasoning, "effort": None}
+    reasoning, include = body.pop("reasoning", None), body.pop("include", None)
+    if isinstance(reasoning, dict) and reasoning.get("effort") in ("low", "medium", "high"):
+        body["reasoning"] = {"effort": reasoning["effort"]}
+    if isinstance(include, list) and LOGPROBS in include:
+        body["include"] = [LOGPROBS]
+    body["input"] = ""
+
+
+def set_responses_render_aside(body: Json) -> None:
+    """Converts a Responses request that is only to be rendered, or raises `RequestError`."""
+    chat_body = read_responses_request(body).chat_body
+    options = chat_body["chat_template_kwargs"] or {}
+    set_responses_aside(body)
+    # vllm makes the grammar for a forced call, from the tools as the model knows them.
+    body |= as_functions(chat_body)
+    if isinstance(options, dict):
+        body["chat_template_kwargs"] = {**options, _KEY: _SetAside(chat_body)}
 
 
 def _placeholder() -> list[Json]:

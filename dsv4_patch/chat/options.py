@@ -47,8 +47,8 @@ def check_options(options: Field, vocabulary_size: int) -> None:
     """Checks the values of fields whose types have been validated already."""
     for name in options.object():
         for leaf in leaves(options[name]):
-            # Tools reach the engine only as prompt text. But the Responses API also repeats them.
-            if name != "tools" or "input" in options.object():
+            # Tools reach the engine only as prompt text.
+            if name != "tools":
                 _check_sendable(leaf)
             is_token = name in _HOLD_TOKEN_IDS and isinstance(leaf.value, int)
             if is_token and not 0 <= leaf.value < vocabulary_size:
@@ -99,6 +99,12 @@ def _needing_a_check(parent: Field, children: Iterable[tuple[str | int, Any]]) -
         is_harmless = value.isascii() if isinstance(value, str) else isinstance(value, bool | None)
         if not is_harmless:
             yield Field(value, key, parent)
+
+
+def check_sendable(field: Field) -> None:
+    """Checks a value that a response repeats."""
+    for leaf in leaves(field):
+        _check_sendable(leaf)
 
 
 def _check_sendable(leaf: Field) -> None:

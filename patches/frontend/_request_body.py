@@ -34,12 +34,16 @@ def chat_body(
     """Returns a request of any API as a chat-completions body. `set_aside` overrides its fields."""
     set_aside = take_back(template_kwargs(request)) | set_aside
     body: Json = {"messages": messages, "tools": tools}
-    body |= prompt_fields(request) | set_aside
-    if is_responses(request):
-        body |= chat_options(body, tools or ())
-        if "history" in body:
-            # vllm stores this same list, for a later request's previous_response_id.
-            messages[:] = body["history"]
+    fields = prompt_fields(request)
+    if not is_responses(request):
+        body |= fields | set_aside
+    elif set_aside:
+        body = set_aside
+        # vllm's built-in tools go on from this same list.
+        messages[:] = body["messages"]
+    else:
+        # vllm asks for the next prompt itself, after it has run a built-in tool.
+        body |= chat_options(fields)
     return with_mapped_effort(handler, body)
 
 

@@ -3,33 +3,30 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
 from contextlib import aclosing
-from functools import cache, partial
+from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
-from uuid import uuid4
 
-from openai.types.responses import ResponseFormatTextJSONSchemaConfig, ResponseOutputItem
+from openai.types.responses import ResponseFormatTextJSONSchemaConfig
 from openai.types.responses.response import IncompleteDetails
-from pydantic import BaseModel, TypeAdapter
 
 from dsv4_patch.apis import Json
-from dsv4_patch.apis.responses_reply import OutputItems, function_call
-from dsv4_patch.apis.responses_request import read_input
-from dsv4_patch.apis.tool_input import portable
+from dsv4_patch.apis.responses_reply import OutputItems
+from dsv4_patch.apis.responses_request import ResponsesTurn, read_responses_request
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.reply_reader import ReplyReader
 from dsv4_patch.chat.tokenizer import HfTokenizer
+from dsv4_patch.overlay.start_up import logger
 from dsv4_patch.patches._adapters.api_requests import PydanticModel, includes_reasoning
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.responses import (
     Context,
+    Response,
     ResponseEvent,
     ResponsesRequest,
     ResponsesServing,
-    call_item,
-    has_usage,
-    item_as_messages,
+    is_response,
     supports_json_mode,
-    supports_other_tool_kinds,
     uses_parser_context,
 )
 from dsv4_patch.patches._adapters.serving import (
@@ -40,15 +37,13 @@ from dsv4_patch.patches._adapters.serving import (
     is_stream,
 )
 from dsv4_patch.patches.frontend._requested_rank import with_requested_rank
-from dsv4_patch.patches.frontend._responses_echo import LateEcho
+from dsv4_patch.patches.frontend._responses_echo import CompletesStream, StreamEvent, completed
+from dsv4_patch.patches.frontend._responses_sampling import apply_options, undeclared_options
+from dsv4_patch.patches.frontend._responses_store import item_finder, stored_items
 from dsv4_patch.patches.frontend._turn import Turn
 
-_ITEMS: TypeAdapter[list[ResponseOutputItem]] = TypeAdapter(list[ResponseOutputItem])
-
-
-class _StreamEvent(BaseModel, extra="allow"):
-    type: str
-    sequence_number: int = -1
+# For one request. A client chooses the names in them.
+_MOST_WARNINGS = 8
 
 
 async def create_response(
@@ -62,69 +57,104 @@ async def create_response(
     turn = Turn.of(serving, is_forced=False)
     if uses_parser_context():
         turn.parses_reply = False
+    # We read the stored conversation, and vllm could not.
+    previous, request.previous_response_id = request.previous_response_id, None
+    if previous is not None and previous not in serving.response_store:
+        return serving._make_not_found_error(previous)
+
+    def read() -> tuple[ResponsesTurn, Json]:
+        asked = read_responses_request(sent, stored_items(serving, previous), item_finder(serving))
+        if not (turn.parses_reply or asked.toolset.has_only_functions):
+            raise RequestError(
+                "tools", "must be functions, since vllm's own parsers read the reply"
+            )
+        return asked, undeclared_options(request, serving.model_config.get_vocab_size())
+
     try:
-        turn.set_aside = await asyncio.to_thread(_read_input, serving, request, sent)
+        asked, options = await asyncio.to_thread(read)
     except RequestError as error:
         return serving.create_error_response(str(error))
-    turn.set_aside |= {name: sent.get(name) for name in ("reasoning", "thinking", "text")}
+    for each in islice(asked.left_out, _MOST_WARNINGS):
+        _warn_once(each)
+    turn.set_aside = asked.chat_body
     _json_mode_as_schema(request)
     serving = with_requested_rank(serving, raw_request)
-    if turn.parses_reply:
-        attributes = vars(turn.without_parsers(serving))
-        stock_class: type = type(serving)
-        serving = object.__new__(_with_our_output(stock_class))
-        vars(serving).update(attributes, turn=turn)
+    attributes = vars(turn.without_parsers(serving) if turn.parses_reply else serving)
+    stock_class: type = type(serving)
+    serving = object.__new__(_subclass(stock_class, turn.parses_reply))
+    vars(serving).update(attributes, turn=turn, asked=asked, _options=options)
     with turn.as_current():
         response = await stock(serving, request, raw_request)
-    return _with_incomplete_event(response) if is_stream(response) else response
+    if is_stream(response):
+        if queued := request.background and serving.response_store.get(request.request_id):
+            completed(serving, queued, asked, [])
+        return _with_incomplete_event(response)
+    is_queued = is_response(response) and response.status == "queued"
+    return completed(serving, response, asked, []) if is_queued else response
 
 
-def _read_input(serving: ResponsesServing, request: ResponsesRequest, sent: Json) -> Json:
-    previous = serving.response_store.get(request.previous_response_id)
-    return read_input(
-        sent,
-        request.instructions,
-        stored_messages=serving.msg_store.get(previous.id, []) if previous else [],
-        stored_output=[item.model_dump() for item in previous.output] if previous else [],
-        convert_other=partial(item_as_messages, request),
-    )
+@lru_cache(maxsize=256)
+def _warn_once(left_out: str) -> None:
+    logger.warning("/v1/responses: DeepSeek-V4 does not get %.100r. This is logged once.", left_out)
 
 
-class _OurOutput(LateEcho):
-    """Overrides the methods of vllm's serving class that make the output.
+class _OurFields(CompletesStream):
+    """Overrides the methods of vllm's serving class that need the fields which we set aside.
 
     Each request has its own instance.
     """
 
-    turn: Turn
     engine_client: EngineClient
-    _raise_if_error: Callable[..., None]
-    _create_response_logprobs: Callable[..., list[PydanticModel]]
-    _streamed: list[Json] | None = None
-    _finish_reason: str | None = None
-    _is_recomputed = False
-    _tokens_read = 0
+    _options: Json
+    # None while vllm's own parsers make the output.
+    _output: list[Json] | None = None
 
     def _generate_with_builtin_tools(self, **arguments: Any) -> object:
+        apply_options(self._options, arguments["sampling_params"])
         # vllm's method is a generator, so it would check the options after a stream has begun.
         front_end().check_sampling(self.engine_client, arguments["sampling_params"])
         return super()._generate_with_builtin_tools(**arguments)  # type: ignore[misc]
 
+    async def responses_full_generator(self, *args: Any, **kwargs: Any) -> object:
+        response = await super().responses_full_generator(*args, **kwargs)  # type: ignore[misc]
+        if not is_response(response):
+            return response
+        self._correct(response)
+        if "kv_transfer_params" in self._options:
+            _request, _params, _outputs, context, *_ = args
+            response.kv_transfer_params = context.last_output.kv_transfer_params
+        return completed(self, response, self.asked, self._output)  # type: ignore[arg-type]
+
+    def _correct(self, response: Response) -> None:
+        """Corrects what vllm has worked out from the raw text."""
+
+
+class _OurOutput(_OurFields):
+    """Also overrides the methods that make the output."""
+
+    turn: Turn
+    _raise_if_error: Callable[..., None]
+    _create_response_logprobs: Callable[..., list[PydanticModel]]
+    _finish_reason: str | None = None
+    _is_recomputed = False
+    _tokens_read = 0
+
     def _make_response_output_items(
         self, request: ResponsesRequest, output: CompletionOutput, tokenizer: HfTokenizer, **_: Any
-    ) -> list[ResponseOutputItem]:
-        if self._streamed is not None:
-            return _ITEMS.validate_python(self._streamed)
-        reader, items = self._reader(request), _output_items(request)
-        # Making the stream events builds the items. The events themselves are not needed.
-        list(self._read(reader, items, request, output, tokenizer))
-        return _ITEMS.validate_python(items.whole)
+    ) -> list[object]:
+        """Makes the items, unless a stream has. vllm gets none, as it could not validate some."""
+        if self._output is None:
+            reader, items = self._reader(request), self._output_items()
+            # Making the stream events builds the items. The events themselves are not needed.
+            list(self._read(reader, items, request, output, tokenizer))
+            self._output = items.whole
+        return []
 
     async def _process_simple_streaming_events(
         self, request: ResponsesRequest, _: object, contexts: AsyncIterable[Context], *rest: Any
-    ) -> AsyncGenerator[_StreamEvent, None]:
+    ) -> AsyncGenerator[StreamEvent, None]:
         _context, _model, tokenizer, *_others, numbered = rest
-        reader, items = None, _output_items(self.whole_request)
+        reader, items = None, self._output_items()
         async for context in contexts:
             # vllm calls the engine only now, and the reader needs the token ids from that call.
             reader = reader or self._reader(request)
@@ -132,22 +162,20 @@ class _OurOutput(LateEcho):
                 output = context.last_output.outputs[0]
                 self._raise_if_error(output.finish_reason, request.request_id)
                 for event in self._read(reader, items, request, output, tokenizer):
-                    yield numbered(_StreamEvent(**event))
-        self._streamed = items.items
+                    yield numbered(StreamEvent(**event))
+        self._output = items.items
 
-    async def responses_full_generator(self, *args: Any, **kwargs: Any) -> object:
-        """Corrects the usage and status in place, so that the stored response changes too."""
-        response = await super().responses_full_generator(*args, **kwargs)  # type: ignore[misc]
-        if has_usage(response):
-            if self.turn.splits_reasoning:
-                counted = self.turn.reasoning_tokens()
-                response.usage.output_tokens_details.reasoning_tokens = counted
-            if self._finish_reason == "length":
-                response.status = "incomplete"
-                response.incomplete_details = IncompleteDetails(reason="max_output_tokens")
-            elif self._is_recomputed:
-                response.status = "incomplete"
-        return response
+    def _correct(self, response: Response) -> None:
+        if self.turn.splits_reasoning:
+            response.usage.output_tokens_details.reasoning_tokens = self.turn.reasoning_tokens()
+        if self._finish_reason == "length":
+            response.status = "incomplete"
+            response.incomplete_details = IncompleteDetails(reason="max_output_tokens")
+        elif self._is_recomputed:
+            response.status = "incomplete"
+
+    def _output_items(self) -> OutputItems:
+        return OutputItems(self.asked.toolset, self.asked.wants_summary)
 
     def _reader(self, request: ResponsesRequest) -> ReplyReader:
         return ReplyReader(self.turn.reply_options(request))
@@ -176,20 +204,8 @@ class _OurOutput(LateEcho):
 
 
 @cache
-def _with_our_output(stock: type) -> type[Any]:
-    return type(stock.__name__, (_OurOutput, stock), {})
-
-
-def _output_items(request: ResponsesRequest) -> OutputItems:
-    """Starts the output. vllm makes the call items if there are tools other than functions."""
-    has_other_kinds = any(tool.type != "function" for tool in request.tools)
-    if has_other_kinds and supports_other_tool_kinds():
-        return OutputItems(partial(_stock_call, request))
-    return OutputItems(function_call)
-
-
-def _stock_call(request: ResponsesRequest, name: str, arguments: str) -> Json:
-    return call_item(request, f"call_{uuid4().hex}", name, arguments and portable(arguments))
+def _subclass(stock: type, parses_reply: bool) -> type[Any]:
+    return type(stock.__name__, (_OurOutput if parses_reply else _OurFields, stock), {})
 
 
 def _json_mode_as_schema(request: ResponsesRequest) -> None:
@@ -212,7 +228,6 @@ async def _with_incomplete_event(
     async with aclosing(events):
         async for event in events:
             if event.type == "response.completed" and event.response.status == "incomplete":
-                fields: Json = event.model_dump(by_alias=True) | {"type": "response.incomplete"}
-                yield _StreamEvent(**fields)
+                yield event.model_copy(update={"type": "response.incomplete"})
             else:
                 yield event

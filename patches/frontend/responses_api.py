@@ -5,7 +5,8 @@ vllm still handles stored responses, background runs and usage.
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.sample_turn import RESPONSES
-from dsv4_patch.apis.set_aside import set_responses_aside
+from dsv4_patch.apis.set_aside import set_responses_aside, set_responses_render_aside
+from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.responses import (
@@ -17,7 +18,7 @@ from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpApp, HttpReque
 from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
 from dsv4_patch.patches.frontend._probe import fault_in
-from dsv4_patch.patches.frontend._responses_tools import refuse_bad_tools
+from dsv4_patch.patches.frontend._turn import Turn
 
 patch = frontend_patch(
     "responses-api",
@@ -41,18 +42,25 @@ patch.assumes(*(member(_SERVING, name) for name in _OVERRIDDEN))
 patch.assumes(member(_SERVING, "_create_responses"), optional=True)
 patch.uses(member(f"{_SERVING} | {SERVING}", "_generate_with_builtin_tools"), "sampling_params")
 patch.uses(member(_SERVING, "_create_response_logprobs"), "token_ids", "logprobs", "top_logprobs")
-patch.uses(
-    "vllm.entrypoints.openai.responses.utils:construct_input_messages"
-    " | vllm.entrypoints.responses_utils:construct_input_messages",
-    "request_input",
-)
+patch.uses(member(_SERVING, "_make_not_found_error"), "response_id")
 
 
 @edits_body(patch, "/v1/responses")
 def set_aside(body: Json, raw_request: HttpRequest) -> None:
     keep_body(body, raw_request)
-    set_responses_aside(body)
-    refuse_bad_tools(body, raw_request.scope["route"].body_field.field_info.annotation)
+    serving = raw_request.app.state.openai_serving_responses
+    is_ours = serving and Turn.of(serving, is_forced=False).parses_reply
+    set_responses_aside(body, keeps_tools=not is_ours or uses_parser_context())
+
+
+@edits_body(patch, "/v1/responses/render")
+def set_aside_to_render(body: Json, _: HttpRequest) -> None:
+    from fastapi import HTTPException
+
+    try:
+        set_responses_render_aside(body)
+    except RequestError as error:
+        raise HTTPException(400, str(error)) from None
 
 
 @patch.wraps(member(_SERVING, "create_responses"))

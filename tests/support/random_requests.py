@@ -8,6 +8,7 @@ import httpx
 from devkit.bench.bodies import CHAT, MESSAGES, RESPONSES, body, schema_with
 from support import randomly
 from support.api import events
+from support.responses import EVERY_KIND
 
 TOKENIZE, COUNT_TOKENS = "/tokenize", f"{MESSAGES}/count_tokens"
 _TEXTS = (*randomly.WORDS, *randomly.MARKUP, "</tool_result>", "\0", "\u2028")
@@ -47,7 +48,13 @@ _OPTIONS = {
         "metadata": [{"user_id": "a"}],
     },
     RESPONSES: {
-        "tool_choice": ["none", "required", {"type": "function", "name": "tool_0"}],
+        "tool_choice": [
+            *("none", "required", {"type": "function", "name": "tool_0"}, {"type": "shell"}),
+            {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "custom", "name": "c"}]},
+        ],
+        "tools": [EVERY_KIND],
+        "vllm_xargs": [{"tokens_per_step": 2}],
+        "stop": [["tide"]],
         "reasoning": [{"effort": "high", "summary": "auto"}, {"effort": "none"}],
         "instructions": ["Be brief."],
         "metadata": [{"a": "b"}],
@@ -72,6 +79,10 @@ _ENTRIES = {
         {"type": "custom_tool_call_output", "call_id": "a", "output": "y"},
         {"type": "tool_search_output", "tools": [{"type": "function", "name": "late"}]},
         {"type": "item_reference", "id": "a"},
+        {"type": "shell_call", "call_id": "a", "action": {"commands": ["ls"]}},
+        {"type": "shell_call_output", "output": [{"stdout": "", "outcome": {"exit_code": 0}}]},
+        {"type": "additional_tools", "role": "developer", "tools": EVERY_KIND},
+        {"type": "agent_message", "author": "a", "content": [{"type": "input_text", "text": "x"}]},
     ],
 }
 

@@ -102,9 +102,9 @@ def test_many_choices_of_a_long_prompt_are_refused(synchronous):
 
 
 def test_a_refusal_does_not_quote_the_body_for_each_error(synchronous):
-    tools = [{"type": "function", "name": "f"}] * 100 + [{"type": "mcp", "x": "tide" * 9999}] * 100
-    said = message_of_400(send(synchronous, RESPONSES, body(RESPONSES), tools=tools))
-    assert "100" in said
+    metadata = {f"key{index}": ["tide" * 999] for index in range(100)}
+    said = message_of_400(send(synchronous, RESPONSES, body(RESPONSES), metadata=metadata))
+    assert "key0" in said
     assert len(said) < 10_000
 
 

@@ -1,60 +1,19 @@
 """/v1/responses."""
 
-import json
 import time
 
 import pytest
 
 from dsv4_twin.rehearsed import block, invoke, recite
-from support.api import events, message_of_400
+from support.api import message_of_400
 from support.cases import assistant, past_call, result, tool, user
+from support.responses import respond, said, send
 
 WEATHER = tool("get_weather", city="string")
 TOOLS = [{"type": "function", **WEATHER["function"]}]
 OSLO, LIMA = (invoke("get_weather", city=city) for city in ("Oslo", "Lima"))
 THINK = {"reasoning": {"effort": "high"}}
 whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-
-
-def send(server, script=None, **body):
-    question = recite(script) if script else "Weather in Oslo?"
-    return server.post(
-        "/v1/responses", {"input": question, "reasoning": {"effort": "none"}, **body}
-    )
-
-
-def respond(server, *args, **body):
-    """A stream's events must add up to its final response."""
-    response = send(server, *args, **body)
-    assert response.status_code == 200, response.text
-    if not body.get("stream"):
-        return response.json()
-    *middle, last = stream = [json.loads(each) for each in events(response)]
-    assert [each["sequence_number"] for each in stream] == list(range(len(stream)))
-    final = last["response"]
-    assert last["type"] == f"response.{final['status']}"
-    for index, item in enumerate(final["output"]):
-        added, *inner, done = (each for each in middle if each.get("output_index") == index)
-        assert (added["type"], done["type"]) == tuple(
-            f"response.output_item.{s}" for s in ("added", "done")
-        )
-        assert {added["item"]["id"], done["item"]["id"], *(e["item_id"] for e in inner)} == {
-            item["id"]
-        }
-        assert "".join(each.get("delta", "") for each in inner) == text(done["item"]) == text(item)
-    return final
-
-
-def text(item):
-    return (
-        item["content"][0]["text"]
-        if "content" in item
-        else item.get("arguments", item.get("input"))
-    )
-
-
-def said(response):
-    return [(item["type"], text(item)) for item in response["output"]]
 
 
 @whole_and_streamed
@@ -169,25 +128,6 @@ def test_effort_goes_up_to_max(production):
 
 
 @whole_and_streamed
-def test_custom_and_namespaced_tools_work_where_the_release_has_them(stack, production, stream):
-    if not stack.since(36):
-        pytest.skip("this release has no custom tools")
-    namespace = {"type": "namespace", "name": "sky", "description": "", "tools": TOOLS}
-    options = {"tools": [{"type": "custom", "name": "shell"}, namespace], "stream": stream}
-    script = block(invoke("shell", input="ls"), invoke("sky__get_weather", city="Oslo"))
-    first = respond(production, script, **options)
-    assert said(first) == [("custom_tool_call", "ls"), ("function_call", '{"city": "Oslo"}')]
-    custom, namespaced = first["output"]
-    assert (namespaced["namespace"], namespaced["name"]) == ("sky", "get_weather")
-    outputs = [
-        {"type": "function_call_output", "call_id": namespaced["call_id"], "output": "-3"},
-        {"type": "custom_tool_call_output", "call_id": custom["call_id"], "output": "a.txt"},
-    ]
-    second = respond(production, input=[user("Go."), custom, namespaced, *outputs], **options)
-    assert said(second) == [("message", "The tool says: a.txt")]
-
-
-@whole_and_streamed
 @pytest.mark.parametrize(
     ("field", "body"),
     [
@@ -196,6 +136,11 @@ def test_custom_and_namespaced_tools_work_where_the_release_has_them(stack, prod
         ("input[0].content[0].type", {"input": [user([{"type": "txet"}])]}),
         ("input[0].type", {"input": [{"type": "item_reference", "id": "a"}]}),
         ("top_p", {"top_p": 7}),
+        ("min_p", {"min_p": 7}),
+        ("seed", {"seed": "x"}),
+        ("stop_token_ids", {"stop_token_ids": [10**9]}),
+        ("tools[0].type", {"tools": [{"type": "telepathy"}]}),
+        ("conversation", {"conversation": "conv_1"}),
         (
             "format",
             {"text": {"format": {"type": "json_schema", "name": "x", "schema": {"type": 7}}}},

@@ -10,8 +10,10 @@ from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.apis.chat_stream import StreamRewriter
 from dsv4_patch.apis.messages_reply import Interrupted, Limits, MessageEvents, whole_message
 from dsv4_patch.apis.responses_reply import OutputItems
+from dsv4_patch.apis.responses_tools import Toolset
 from dsv4_patch.chat import ReplyContext
 from dsv4_patch.chat.conversation import Tool
+from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
 from dsv4_twin.rehearsed import block, invoke
 from support import randomly
@@ -142,7 +144,7 @@ def test_a_resumed_stream_adds_up_to_the_uncut_one(rng):
 def test_a_response_message_gets_the_logprobs_of_its_own_tokens(step):
     tokens = ["High", " ", " tide", *block(invoke("tide", port="Hull")), ""]
     reader = ReplyReader(ReplyOptions(ReplyContext(tools=(Tool("tide", "", {}),)), ()))
-    output = OutputItems()
+    output = OutputItems(Toolset(Field(None)))
     for start in range(0, len(tokens), step):
         said = tokens[start : start + step]
         list(output.add(reader.read("".join(said), None, None), [{"token": t} for t in said]))
@@ -152,7 +154,7 @@ def test_a_response_message_gets_the_logprobs_of_its_own_tokens(step):
 
 def test_a_responses_stream_adds_up_to_the_whole_reply(rng):
     for options, deltas, whole in replies(rng):
-        reader, output = ReplyReader(options), OutputItems()
+        reader, output = ReplyReader(options), OutputItems(Toolset(Field(None)), rng.random() < 0.5)
         events = [e for text, reason in deltas for e in output.add(reader.read(text, reason, None))]
         events += output.close()
         items = [[item["type"], ""] for item in output.items]

@@ -1,10 +1,13 @@
 import pytest
 
 from dsv4_patch.apis.messages_request import as_chat_request
-from dsv4_patch.apis.responses_request import chat_options, join_turns, read_item
+from dsv4_patch.apis.responses_request import read_responses_request
 from dsv4_patch.chat import Revision, encode, read_request
-from dsv4_patch.chat.fields import Field
-from support.cases import tool, user
+from support.cases import user
+
+
+def as_messages(*items):
+    return read_responses_request({"input": items}).chat_body["messages"]
 
 
 def listed(body):
@@ -33,21 +36,11 @@ def test_vllms_own_fields_are_passed_on():
 def test_new_reasoning_begins_a_new_turn():
     thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
     said = {"role": "assistant", "content": "So."}
-    turns = join_turns(read_item(Field(item)) for item in (thought, thought, said, thought, said))
+    turns = as_messages(thought, thought, said, thought, said)
     assert [(each["reasoning"], each["content"]) for each in turns] == [
         ("Hm.Hm.", "So."),
         ("Hm.", "So."),
     ]
-
-
-def test_allowed_tools_narrow_the_list():
-    choice = {
-        "type": "allowed_tools",
-        "mode": "required",
-        "tools": [{"type": "function", "name": "b"}],
-    }
-    options = chat_options({"tool_choice": choice}, [tool("a"), tool("b")])
-    assert (listed(options), options["tool_choice"]) == (["b"], "required")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +73,6 @@ def test_a_request_wins_over_the_servers_defaults(defaults, body, expected):
 def test_a_thinking_part_is_its_turns_reasoning(part):
     hidden = {"type": "redacted_thinking", "data": "x"}
     said = {"role": "assistant", "content": [part, hidden, {"type": "text", "text": "So."}]}
-    for messages in ([said], join_turns([read_item(Field(said))])):
+    for messages in ([said], as_messages(said)):
         (read,) = read_request({"messages": messages}).messages
         assert (read.reasoning, read.content) == ("Hm.", "So.")
