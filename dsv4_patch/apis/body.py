@@ -9,7 +9,7 @@ from dsv4_patch.apis import Json
 from dsv4_patch.apis.grammar_size import check_grammar_size
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
-from dsv4_patch.chat.json_reader import JsonReader
+from dsv4_patch.chat.json_reader import JsonReader, TooManyValues
 from dsv4_patch.chat.options import MAX_CHOICES, check_shapes, leaves
 from dsv4_patch.chat.prompt import blank_slices
 
@@ -62,10 +62,14 @@ def read_body(chunks: Sequence[bytes]) -> Json:
     This takes linear time, and never holds the GIL for long.
     """
     encoding = json.detect_encoding(b"".join(chunk[:4] for chunk in chunks[:4]))
+    reader = JsonReader()
     try:
-        body = JsonReader().read("".join(codecs.iterdecode(chunks, encoding, "surrogatepass")))
+        body = reader.read("".join(codecs.iterdecode(chunks, encoding, "surrogatepass")))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise RequestError("body", f"is not JSON: {error}") from None
+    except TooManyValues as error:
+        field = reader.member if reader.member in _CONVERSATION else "body"
+        raise RequestError(field, str(error)) from None
     except ValueError as error:
         raise RequestError("body", str(error)) from None
     request = Field(body)

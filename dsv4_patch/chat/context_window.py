@@ -1,10 +1,13 @@
 """Fits a prompt into the model's context window, with room for a reply."""
 
+import re
+
 from dsv4_patch.chat.conversation import RequestError
 
 # A prompt that is truncated to fit leaves this part of the window for the reply. It must not depend
 # on `max_tokens`: a proxy sends 1 to the prefill node, and both nodes need the same prompt.
 _REPLY_SHARE = 1 / 8
+_OVERFLOW = re.compile(r"messages: fill the maximum context length of \d+ with at least (\d+) ")
 
 
 class TooManyTokens(RequestError):
@@ -19,8 +22,14 @@ class Overflow(RequestError):
     """A prompt leaves no room for a reply. It has at least this many tokens."""
 
     def __init__(self, tokens: int, window: int) -> None:
-        problem = f"hold at least {tokens} tokens, which fill the context window of {window}"
+        problem = f"fill the maximum context length of {window} with at least {tokens} tokens"
         super().__init__("messages", problem)
+
+
+def overflow_tokens(message: str) -> int | None:
+    """Returns the prompt's length if this is the message of an Overflow."""
+    found = _OVERFLOW.match(message)
+    return int(found[1]) if found else None
 
 
 def fitted(ids: list[int], window: int, keep: int | None, keeps_start: bool = False) -> list[int]:

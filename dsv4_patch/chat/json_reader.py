@@ -36,6 +36,8 @@ class JsonReader:
     def __init__(self, parse_constant: Callable[[str], Any] | None = None) -> None:
         self._scalar = json.JSONDecoder(parse_constant=parse_constant).raw_decode
         self._values = 0.0
+        # The name of the outermost object's member that was begun last.
+        self.member = ""
 
     def read(self, text: str) -> Any:
         """Parses a text. Raises ValueError if it is not JSON, or is over a limit."""
@@ -93,6 +95,8 @@ class JsonReader:
         if not text.startswith('"', at):
             raise json.JSONDecodeError("Expecting a name in double quotes", text, at)
         key, at = self._scalar(text, at)
+        if depth == 1:
+            self.member = key
         members[key], end = self._value(text, _after(":", text, _skip_space(text, at)), depth)
         return end
 

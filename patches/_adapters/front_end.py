@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, Protocol, cast
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat import Conversation, Prompt, RequestError
+from dsv4_patch.chat import Conversation, Prompt
 from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.seams import Seam
@@ -59,10 +59,6 @@ class FrontEnd:
         from vllm.exceptions import VLLMValidationError
 
         return cast(type[Exception], VLLMValidationError)
-
-    def prompt_error(self, error: RequestError) -> Exception:
-        """Returns what `preprocess_chat` must raise, for the client to get this error."""
-        return self.client_error(str(error))
 
     def tokenizer(self, handler: ModelHandler, arguments: Sequence[Any]) -> HfTokenizer:
         """Finds the tokenizer, given the arguments of `preprocess_chat` after the request."""

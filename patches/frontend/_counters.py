@@ -11,7 +11,7 @@ from itertools import product
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.asgi import App, Receive, Send
-from dsv4_patch.apis.messages_error import error_message
+from dsv4_patch.apis.errors import error_message
 from dsv4_patch.apis.refusals import APIS, CAUSES, CHAT_APIS, api_of, cause_of
 from dsv4_patch.chat.outcomes import Outcome
 from dsv4_patch.chat.token_cache import TokenCache

@@ -59,7 +59,7 @@ async def preprocess_chat(
             return rendered
         prompt = await _write(writer, handler, request, args[-1], tokenizer, options)
     except RequestError as error:
-        raise front_end().prompt_error(error) from ValueError(error.problem)
+        raise front_end().client_error(str(error)) from None
     if turn and turn.parses_reply:
         options = without_parser_arguments(options)
     return await front_end().finish_prompt(stock, handler, request, prompt, tokenizer, options)

@@ -4,9 +4,10 @@ import asyncio
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
-from dsv4_patch.apis.messages_error import with_messages_errors
+from dsv4_patch.apis.errors import with_api_errors
 from dsv4_patch.apis.set_aside import without_set_aside
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
@@ -55,7 +56,8 @@ def add_middleware(
     if config and speaks_v4(config):
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         _INNER_MIDDLEWARE.replace(app.router, reading_bodies(app.router.middleware_stack))
-        add_outermost(_OUTER_MIDDLEWARE, app, with_messages_errors)
+        window = config.model_config.max_model_len
+        add_outermost(_OUTER_MIDDLEWARE, app, partial(with_api_errors, window=window))
     return serve_http(app, *args, **kwargs)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.patches._adapters.api_requests import ToolRequest, cache_salt
 from dsv4_patch.patches._adapters.front_end import (
@@ -33,10 +32,6 @@ class Vllm013FrontEnd(FrontEnd):
     @property
     def client_error(self) -> type[Exception]:
         return ValueError
-
-    def prompt_error(self, error: RequestError) -> Exception:
-        # Every caller answers with the error, a space and the error's cause, which is the problem.
-        return ValueError(f"{error.field}:")
 
     def tokenizer(self, handler: ModelHandler, arguments: Sequence[Any]) -> HfTokenizer:
         return cast(HfTokenizer, arguments[0])

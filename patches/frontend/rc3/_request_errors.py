@@ -1,12 +1,15 @@
 """The part of `request-errors` that only vllm 0.13.0 needs."""
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
 from dsv4_patch.patches._adapters.front_end import GRAMMAR_FIELDS
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
-from dsv4_patch.patches._adapters.serving import InputProcessor
+from dsv4_patch.patches._adapters.serving import EngineServing, InputProcessor
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR
+from dsv4_patch.patches.frontend.rc3._declaration import SERVING_MODULE
 from dsv4_patch.patches.frontend.request_errors import patch
 
 
@@ -24,3 +27,14 @@ def check_grammar(
         return validate(processor, params)
     except Exception as error:
         raise ValueError(f"{GRAMMAR_FIELDS}: {error}") from None
+
+
+@patch.wraps(f"{SERVING_MODULE}:OpenAIServing.create_error_response", pinned=False, optional=True)
+def without_absent_cause(
+    create: Callable[..., object], serving: EngineServing, message: str, *args: Any, **kwargs: Any
+) -> object:
+    """vllm adds the cause of an error in the prompt to its message, even if the cause is None."""
+    _, error, _ = sys.exc_info()
+    if error and message == f"{error} None" and speaks_v4(serving.engine_client.vllm_config):
+        message = str(error)
+    return create(serving, message, *args, **kwargs)
