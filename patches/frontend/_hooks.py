@@ -3,13 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
+from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import ApiRequest
-from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpRequest, Serving
+from dsv4_patch.patches._adapters.serving import (
+    AsyncMethod,
+    HttpApp,
+    HttpRequest,
+    Serving,
+    config_of,
+)
+from dsv4_patch.patches._seams import SERVE_HTTP
+from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._body_reader import json_body
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, SERVING_CHAT
 from dsv4_patch.patches.frontend._writer import writer_for
@@ -19,6 +28,7 @@ _CHAT_ROUTER = (
     "vllm.entrypoints.openai.chat_completion.api_router | vllm.entrypoints.openai.api_server"
 )
 
+AppEdit = Callable[[HttpApp], None]
 HttpHook = Callable[[HttpRequest], Awaitable[object]]
 BodyEdit = Callable[[Json, HttpRequest], None]
 RequestCheck = Callable[[Serving, ApiRequest], Awaitable[None]]
@@ -57,6 +67,24 @@ def edits_body(patch: Patch, *paths: str) -> Callable[[BodyEdit], None]:
                 body = await json_body(raw_request)
                 if isinstance(body, dict):
                     await asyncio.to_thread(edit, body, raw_request)
+
+    return declare
+
+
+def before_listening(patch: Patch) -> Callable[[AppEdit], None]:
+    """Decorates a function that edits the finished app of a V4 server."""
+
+    def declare(edit: AppEdit) -> None:
+        patch.uses(SERVE_HTTP, "app")
+
+        @patch.wraps(SERVE_HTTP, pinned=False)
+        def edit_first(
+            serve_http: Callable[..., object], app: HttpApp, *args: Any, **kwargs: Any
+        ) -> object:
+            config = config_of(app)
+            if config and speaks_v4(config):
+                edit(app)
+            return serve_http(app, *args, **kwargs)
 
     return declare
 

@@ -5,15 +5,20 @@ raw text, and knows whether the model or a limit ended it. To force a tool call,
 the call. vllm would use a JSON grammar, and V4 was not trained on calls in JSON.
 """
 
+from functools import partial
+
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.keep_alive import with_keep_alives
 from dsv4_patch.apis.sample_turn import CHAT
 from dsv4_patch.apis.set_aside import set_chat_aside
 from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.serving import HttpApp, HttpRequest
+from dsv4_patch.patches._middleware import add_innermost
 from dsv4_patch.patches.frontend._chat import create_chat_completion
 from dsv4_patch.patches.frontend._declaration import SERVING_CHAT, frontend_patch
-from dsv4_patch.patches.frontend._hooks import edits_body
+from dsv4_patch.patches.frontend._hooks import before_listening, edits_body
+from dsv4_patch.patches.frontend._keep_alives import keep_alive_for
 from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._prompts import preprocess_chat
 from dsv4_patch.patches.frontend._writer import forget_prompts
@@ -43,6 +48,13 @@ patch.assumes(
     member(SERVING_CHAT, "chat_completion_stream_generator_raw"),
     optional=True,
 )
+_MIDDLEWARE = patch.edits_instances("APIRouter", "middleware_stack")
+
+
+@before_listening(patch)
+def keep_streams_alive(app: HttpApp) -> None:
+    """Serves the streams of every API."""
+    add_innermost(_MIDDLEWARE, app, partial(with_keep_alives, keep_alive_for=keep_alive_for))
 
 
 @edits_body(patch, "/v1/chat/completions", "/v1/chat/completions/render", "/tokenize")

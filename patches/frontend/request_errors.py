@@ -17,15 +17,13 @@ from dsv4_patch.patches._adapters.serving import (
     EngineClient,
     HttpApp,
     Serving,
-    config_of,
     engine_of,
 )
-from dsv4_patch.patches._middleware import add_outermost
-from dsv4_patch.patches._seams import SERVE_HTTP
+from dsv4_patch.patches._middleware import add_innermost, add_outermost
 from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, frontend_patch
-from dsv4_patch.patches.frontend._hooks import before_validation, checks_requests
+from dsv4_patch.patches.frontend._hooks import before_listening, before_validation, checks_requests
 from dsv4_patch.patches.frontend._reply_room import cut_reply
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -35,7 +33,6 @@ patch = frontend_patch(
     upstream="none",
 )
 patch.uses(f"{INPUT_PROCESSOR}._validate_params", "params")
-patch.uses(SERVE_HTTP, "app")
 _INNER_MIDDLEWARE = patch.edits_instances("APIRouter", "middleware_stack")
 _OUTER_MIDDLEWARE = patch.edits_instances("FastAPI", "middleware_stack")
 
@@ -44,21 +41,13 @@ _OUTER_MIDDLEWARE = patch.edits_instances("FastAPI", "middleware_stack")
 _GIL_SWITCH_SECONDS = 0.0005
 
 
-@patch.wraps(SERVE_HTTP, pinned=False)
-def add_middleware(
-    serve_http: Callable[..., object], app: HttpApp, *args: Any, **kwargs: Any
-) -> object:
-    """Wraps the app's middleware stacks.
-
-    The model is not known any earlier, and by now the app accepts no more middleware of its own.
-    """
-    config = config_of(app)
-    if config and speaks_v4(config):
-        sys.setswitchinterval(_GIL_SWITCH_SECONDS)
-        _INNER_MIDDLEWARE.replace(app.router, reading_bodies(app.router.middleware_stack))
-        window = config.model_config.max_model_len
-        add_outermost(_OUTER_MIDDLEWARE, app, partial(with_api_errors, window=window))
-    return serve_http(app, *args, **kwargs)
+@before_listening(patch)
+def add_middleware(app: HttpApp) -> None:
+    """The model is not known any earlier, and by now the app accepts no middleware of its own."""
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    add_innermost(_INNER_MIDDLEWARE, app, reading_bodies)
+    window = app.state.vllm_config.model_config.max_model_len
+    add_outermost(_OUTER_MIDDLEWARE, app, partial(with_api_errors, window=window))
 
 
 # This gives FastAPI the body that the middleware has parsed.

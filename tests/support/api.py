@@ -57,6 +57,9 @@ class Api:
         headers = {"Content-Type": "application/json"}
         return self._http.post(path, content=content, headers=headers)
 
+    def stream(self, path, body):
+        return self._http.stream("POST", path, json=body)
+
     def get(self, path):
         return self._http.get(path)
 

@@ -16,6 +16,7 @@ from support.launching import PATCHED, PLAIN_TEMPLATE, SMALL, SPAWN, STOCK, api
 
 API_PATCHES = ("chat-completions", "batch-chat", "messages-api", "responses-api")
 PROBE_ON_REQUEST = ("--middleware", "probing.probe_on_request")
+HURRY_ON_REQUEST = ("--middleware", "hurrying.Hurry")
 
 
 class Servers(ExitStack):
@@ -58,7 +59,7 @@ class Servers(ExitStack):
         image = Image.create(self.name, self._folder / "image")
         image.install_overlay()
         (site_packages,) = image.folder.glob("lib/*/site-packages")
-        for name in ("sitecustomize.py", "probing.py"):
+        for name in ("sitecustomize.py", "probing.py", "hurrying.py"):
             shutil.copy(Path(__file__).with_name(name), site_packages)
         # With no fingerprints, every server of the tests runs these probes, whatever its flags.
         lock = site_packages / "dsv4_patch/patches/lock.json"
@@ -96,7 +97,7 @@ class Servers(ExitStack):
         (model / "encoding").mkdir(exist_ok=True)
         (model / "encoding/encoding_dsv4.py").write_text("REASONING_EFFORT_PROMPTS = exit(1)")
         flags = (*SMALL, *self.mtp(3), *V4_FLAGS, *(() if self.is_rc3 else _NOT_ASYNC))
-        flags += PROBE_ON_REQUEST
+        flags += (*PROBE_ON_REQUEST, *HURRY_ON_REQUEST)
         return self._start(model, flags, PATCHED | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
 
     @cached_property

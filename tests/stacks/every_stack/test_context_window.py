@@ -95,7 +95,10 @@ def overflow(path, response, status=400):
         assert error["type"] == {400: "invalid_request_error", 413: "request_too_large"}[status]
         assert error["message"].startswith("prompt is too long: ")
     else:
-        assert (error["type"], error["code"]) == ("invalid_request_error", "context_length_exceeded")
+        assert (error["type"], error["code"]) == (
+            "invalid_request_error",
+            "context_length_exceeded",
+        )
         assert error["message"].startswith("This model's maximum context length is ")
     return error["message"]
 
@@ -105,7 +108,9 @@ def numbers_in(path, message):
     if path == MESSAGES:
         found = re.match(r"prompt is too long: (?P<n>\d+) tokens > (?P<most>\d+) maximum", message)
     else:
-        found = re.search(r"length is (?P<most>\d+) tokens.* resulted in (?P<n>\d+) tokens", message)
+        found = re.search(
+            r"length is (?P<most>\d+) tokens.* resulted in (?P<n>\d+) tokens", message
+        )
     return int(found["n"]), int(found["most"])
 
 

@@ -6,6 +6,7 @@ ends in `<think>`, it calls only tools that the prompt lists, and it continues a
 
 import json
 import re
+from pathlib import Path
 
 BLOCK_OPENING = "\n\n<｜DSML｜tool_calls>\n"
 FALLBACK = "This server recites scripted replies: no model is running."
@@ -44,6 +45,16 @@ def script_ids(script, encode):
 def recite(script):
     """Returns a question whose answer is `script`. Use it where an API has no `vllm_xargs`."""
     return _RECITE + script.encode().hex()
+
+
+def held(question, until, after_tokens=0):
+    """Returns a question whose answer stops after so many tokens, until the file `until` exists."""
+    return f"Hold after {after_tokens} until {until}<｜User｜>{question}"
+
+
+def hold_in(prompt):
+    found = re.search(r"Hold after (\d+) until ([^<]+)<", prompt)
+    return found and (int(found[1]), Path(found[2]))
 
 
 def answer(prompt):

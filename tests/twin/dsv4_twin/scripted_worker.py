@@ -3,6 +3,7 @@
 Pass it as `--worker-cls dsv4_twin.scripted_worker.ScriptedWorker`. In `vllm_xargs`, a request
 may give `script`, its reply, and `tokens_per_step`, which limits the drafts that are accepted.
 Without a script it gets the rehearsed answer to its prompt. Like a sampler, it obeys a grammar.
+A question from `rehearsed.held` stops the whole engine for a while, as a long prefill does.
 A script spells markers as control tokens, except where `rehearsed.plain` has broken them up.
 """
 
@@ -23,7 +24,7 @@ from vllm.v1.outputs import (
 from vllm.v1.worker import worker_base
 
 from dsv4_twin.kv_specs import kv_specs
-from dsv4_twin.rehearsed import answer, script_ids
+from dsv4_twin.rehearsed import answer, hold_in, script_ids
 
 # Without a pause the API server falls behind and merges steps into one delta.
 STEP_SECONDS = 0.003
@@ -38,6 +39,7 @@ class Recital:
     tokens_per_step: int
     logprobs: int | None
     spoken: int = 0
+    hold: tuple | None = None
 
     def upcoming(self, count):
         tokens = self.script[self.spoken : self.spoken + count]
@@ -46,6 +48,8 @@ class Recital:
     def speak(self, scheduled_up_to, drafts, masks):
         if scheduled_up_to < self.prompt_length + self.spoken:
             return []
+        while self.hold and self.spoken >= self.hold[0] and not self.hold[1].exists():
+            time.sleep(STEP_SECONDS)
         tokens = self.upcoming(min(1 + drafts, self.tokens_per_step))
         for index, (token, mask) in enumerate(zip(tokens, masks, strict=False)):
             if not _allows(mask, token):
@@ -174,8 +178,9 @@ class ScriptedWorker(worker_base.WorkerBase):
     def _recital(self, request):
         extras = request.sampling_params.extra_args or {}
         script = extras.get("script")
+        prompt = self.tokenizer.decode(request.prompt_token_ids) if script is None else ""
         if script is None:
-            script = answer(self.tokenizer.decode(request.prompt_token_ids))
+            script = answer(prompt)
         ids = script_ids(script, partial(self.tokenizer.encode, add_special_tokens=False))
         # A proxy that resumes a reply puts its beginning in the prompt.
         spoken = len(request.prompt_token_ids) - int(extras.get("prompt_length", 0))
@@ -185,4 +190,5 @@ class ScriptedWorker(worker_base.WorkerBase):
             eos=self.tokenizer.eos_token_id,
             tokens_per_step=int(extras.get("tokens_per_step", 1 + self.draft_count)),
             logprobs=request.sampling_params.logprobs,
+            hold=hold_in(prompt),
         )
