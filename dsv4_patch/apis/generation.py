@@ -26,6 +26,8 @@ class Generation:
         self.resumed_text = ""
         self.resumed_length = 0
         self.resumes_inside_answer = False
+        # The `prompt_tokens_details` of a usage, which come with the engine's first output.
+        self.cache_use: dict[str, int] | None = None
         self._prompt_ids = prompt_ids
         self._tokenizer = tokenizer
         self._think_tags = tokenizer.convert_tokens_to_ids([THINK_OPEN, THINK_CLOSE])

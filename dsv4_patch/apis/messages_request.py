@@ -32,7 +32,9 @@ def as_chat_request(body: Mapping[str, Any]) -> Json:
         "messages": messages,
         "stop": request["stop_sequences"].value,
         "tools": tools.declared or None,
-        "response_format": _response_format(output["format"]),
+        # LiteLLM and older SDKs send the format under its first name.
+        "response_format": _response_format(output["format"])
+        or _response_format(request["output_format"]),
         "reasoning_effort": output["effort"].one_of(EFFORTS) if output["effort"].given else None,
         **_tool_choice(request["tool_choice"]),
     }

@@ -60,6 +60,11 @@ def declares(request: PydanticModel, field: str) -> bool:
     return field in type(request).model_fields
 
 
+def given_fields(request: PydanticModel) -> Json:
+    """Returns the request's fields, with those that its class does not have."""
+    return vars(request) | (request.model_extra or {})
+
+
 def is_chat(request: ApiRequest) -> TypeGuard[ChatRequest]:
     """Whether the request has `messages`, as those of chat completions and /tokenize do."""
     return declares(request, "messages")

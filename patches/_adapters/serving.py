@@ -61,6 +61,7 @@ class CompletionOutput(Protocol):
 
 class RequestOutput(Protocol):
     outputs: list[CompletionOutput]
+    num_cached_tokens: int | None
 
 
 class EngineClient(Protocol):
@@ -108,6 +109,20 @@ def is_stream(response: object) -> TypeGuard[AsyncGenerator[Any, None]]:
 def is_chat_response(response: object) -> TypeGuard[ChatResponse]:
     """Whether this is a whole chat completion, and not a stream or an error."""
     return hasattr(response, "choices")
+
+
+def cache_use(output: RequestOutput) -> dict[str, int]:
+    """Returns how many prompt tokens were cached, and from vllm 0.26.0 how many are cached now."""
+    counts = {
+        "cached_tokens": output.num_cached_tokens,
+        "created_cache_tokens": getattr(output, "num_cache_creation_tokens", None),
+    }
+    return {name: count for name, count in counts.items() if count is not None}
+
+
+def reports_cache_use(handler: ModelHandler) -> bool:
+    """Returns the value of `--enable-prompt-tokens-details`. A derenderer does not have it."""
+    return bool(getattr(handler, "enable_prompt_tokens_details", False))
 
 
 def config_of(app: HttpApp) -> VllmConfig | None:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.apis.chat_stream import StreamRewriter
 from dsv4_patch.apis.set_aside import take_back
+from dsv4_patch.apis.unsupported import check_chat_fields
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply_reader import ReplyOptions
 from dsv4_patch.chat.request import read_thinking
-from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call
+from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call, given_fields
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.serving import (
     AsyncMethod,
@@ -40,6 +41,11 @@ async def create_chat_completion(
 ) -> object:
     turn = Turn.of(serving, is_forced=forces_a_call(request))
     turn.set_aside = take_back(request.chat_template_kwargs)
+    if writer_for(serving.model_config):
+        try:
+            check_chat_fields(Field(given_fields(request)), type(request).model_fields)
+        except RequestError as error:
+            return serving.create_error_response(str(error))
     if not turn.parses_reply:
         try:
             _set_thinking_early(serving, request, turn)
@@ -76,7 +82,7 @@ def parsed_response(
 async def parsed_stream(
     lines: AsyncGenerator[str, None], options: ReplyOptions, turn: Turn
 ) -> AsyncGenerator[str, None]:
-    rewrite = StreamRewriter(options, turn.with_reasoning_tokens).rewrite
+    rewrite = StreamRewriter(options, turn.streamed_usage).rewrite
     async with aclosing(lines):
         async for line in lines:
             for rewritten in rewrite(line):

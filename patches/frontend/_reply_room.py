@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dsv4_patch.chat.context_window import fitted
-from dsv4_patch.patches._adapters.api_requests import ApiRequest, declares, truncation
+from dsv4_patch.patches._adapters.api_requests import ApiRequest, declares, given_fields, truncation
 
 # If a request has several, the first counts.
 _REPLY_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
@@ -21,11 +21,11 @@ def wants_a_reply(request: ApiRequest) -> bool:
 
 def make_room(request: ApiRequest, ids: list[int], window: int) -> list[int]:
     """Returns the prompt's ids, truncated if the request asks for that, and cuts the reply."""
-    fields = vars(request)
-    ids = fitted(ids, window, truncation(request), fields.get("truncation_side") == "right")
-    if "truncate_prompt_tokens" in fields:
+    keeps_start = given_fields(request).get("truncation_side") == "right"
+    ids = fitted(ids, window, truncation(request), keeps_start)
+    if declares(request, "truncate_prompt_tokens"):
         # vllm would refuse a length that leaves less room than `max_tokens`.
-        fields["truncate_prompt_tokens"] = None
+        vars(request)["truncate_prompt_tokens"] = None
     cut_reply(request, window - len(ids))
     return ids
 

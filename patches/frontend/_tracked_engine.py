@@ -6,7 +6,12 @@ from typing import Any
 
 from dsv4_patch.apis.generation import Generation
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
-from dsv4_patch.patches._adapters.serving import EngineClient, RequestOutput, reasoning_arguments
+from dsv4_patch.patches._adapters.serving import (
+    EngineClient,
+    RequestOutput,
+    cache_use,
+    reasoning_arguments,
+)
 from dsv4_patch.patches.frontend._request_body import thinking_switches
 
 
@@ -50,6 +55,8 @@ async def _tracked(
 ) -> AsyncGenerator[RequestOutput, None]:
     async with aclosing(outputs):
         async for output in outputs:
+            if generation.cache_use is None:
+                generation.cache_use = cache_use(output)
             for choice in output.outputs:
                 generation.add(choice.index, choice.token_ids)
             yield output

@@ -27,6 +27,7 @@ from dsv4_patch.patches._adapters.serving import (
     has_recompute_scheduler,
     parser_names,
     remove_parsers,
+    reports_cache_use,
 )
 from dsv4_patch.patches.frontend._counters import count_calls
 from dsv4_patch.patches.frontend._tracked_engine import TrackedEngine
@@ -47,6 +48,7 @@ class Turn:
     parses_calls: bool
     # Whether the server is a decode node that may hand the request back to its proxy.
     may_recompute: bool = False
+    reports_cache_use: bool = False
     # The fields of the chat-completions body that vllm's request object does not hold.
     set_aside: Json = field(default_factory=dict)
     # `preprocess_chat` adds one for each conversation. Only a batch request has several.
@@ -68,6 +70,7 @@ class Turn:
             splits_reasoning=bool(reasoning),
             parses_calls=bool(tools),
             may_recompute=engine is not None and has_recompute_scheduler(engine),
+            reports_cache_use=reports_cache_use(handler),
         )
 
     @staticmethod
@@ -127,6 +130,12 @@ class Turn:
         # resumed reply, which the proxy adds later.
         generated = usage["completion_tokens"] + first.resumed_length
         return {**usage, "completion_tokens_details": {"reasoning_tokens": min(counted, generated)}}
+
+    def streamed_usage(self, usage: Json, choice: int | None) -> Json:
+        """Completes a chunk's usage. Most releases count cached tokens only in the last chunk."""
+        if self.reports_cache_use and not usage["completion_tokens"]:
+            usage = {"prompt_tokens_details": self.generations[0].cache_use, **usage}
+        return self.with_reasoning_tokens(usage, choice)
 
     def tokens_before_answer(self) -> int:
         """Counts the first choice's reasoning tokens so far, plus one for `</think>`."""

@@ -7,7 +7,7 @@ late system messages. It also reports a cut-off tool call as one that the client
 import asyncio
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.body import check_sizes
@@ -16,6 +16,7 @@ from dsv4_patch.apis.messages_reply import Interrupted, Limits, message_stream, 
 from dsv4_patch.apis.messages_request import as_chat_request
 from dsv4_patch.apis.sample_turn import MESSAGES
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
+from dsv4_patch.apis.unsupported import check_chat_fields, check_messages_fields
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.overlay import Moment
@@ -41,7 +42,7 @@ from dsv4_patch.patches.frontend._declaration import frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
 from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._request_body import with_mapped_effort
-from dsv4_patch.patches.frontend._writer import writer_for
+from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
 patch = frontend_patch(
     "messages-api",
@@ -101,9 +102,17 @@ async def count_our_prompt(
     request: ApiRequest,
     raw_request: HttpRequest | None = None,
 ) -> object:
-    sent, writer = kept_body(raw_request), writer_for(serving.model_config)
-    if sent is None or writer is None:
+    sent = kept_body(raw_request)
+    if sent is None:
         return await stock(serving, request, raw_request)
+    counted = await count_tokens(serving, request, sent)
+    response_class = sys.modules[_PROTOCOL].AnthropicCountTokensResponse
+    return response_class(**counted) if isinstance(counted, dict) else counted
+
+
+async def count_tokens(serving: Serving, request: ApiRequest, sent: Json) -> object:
+    """Returns the body of the reply, or vllm's object for an error."""
+    writer = cast(PromptWriter, writer_for(serving.model_config))
     error = await serving._check_model(request)
     if error:
         return error
@@ -118,9 +127,7 @@ async def count_our_prompt(
         tokens = await asyncio.to_thread(count)
     except RequestError as refusal:
         return serving.create_error_response(str(refusal))
-    return sys.modules[_PROTOCOL].AnthropicCountTokensResponse(
-        input_tokens=tokens, context_management={"original_input_tokens": tokens}
-    )
+    return {"input_tokens": tokens, "context_management": {"original_input_tokens": tokens}}
 
 
 @patch.probes(Moment.APP_BUILT, is_whole_fault=False)
@@ -130,6 +137,8 @@ def try_a_turn(app: HttpApp) -> str | None:
 
 def _chat_request(serving: Serving, request: ApiRequest, sent: Json) -> ChatRequest:
     request_class: type[ChatRequest] = sys.modules[type(serving).__module__].ChatCompletionRequest
+    check_messages_fields(Field(sent))
+    check_chat_fields(Field(sent), request_class.model_fields)
     body = as_chat_request(sent)
     check_sizes(Field(body))
     if reads_thinking_budget(request) and body.get("thinking"):

@@ -2,6 +2,6 @@
 
 # These modules extend patches that serve every release. Discovery imports this package, but skips
 # modules whose names begin with an underscore.
-from dsv4_patch.patches.frontend.rc3 import _front_end, _request_errors
+from dsv4_patch.patches.frontend.rc3 import _count_tokens, _front_end, _request_errors
 
-__all__ = ["_front_end", "_request_errors"]
+__all__ = ["_count_tokens", "_front_end", "_request_errors"]

@@ -118,9 +118,7 @@ def test_history_makes_the_prompt_that_it_makes_in_chat_and_on_stock_another(pro
         assert on_stock.json()["usage"]["input_tokens"] != expected
 
 
-def test_count_tokens_counts_that_prompt(stack, production):
-    if stack.is_rc3:
-        pytest.skip("vllm 0.13.0 has no such endpoint")
+def test_count_tokens_counts_that_prompt(production):
     counted = send(production, path="/v1/messages/count_tokens", **HISTORY).json()
     assert counted["input_tokens"] == len(production.prompt_ids(**HISTORY_AS_CHAT))
 
