@@ -41,7 +41,7 @@ def measure() -> Iterator[Figure]:
                     theirs += _cpu_seconds(stock, reply, block="function_calls")
                     ours += _cpu_seconds(patched, reply, block="tool_calls")
                 basis = f"{ours:.2f} s against {theirs:.2f} s for {2 * _WORDS * _ROUNDS} tokens"
-                yield Figure(f"API server CPU, streaming {name}", ours / theirs, "x", 1.25, basis)
+                yield Figure(f"API server CPU, streaming {name}", ours / theirs, "x", 1.1, basis)
 
 
 def _cpu_seconds(server: Server, reply: str, block: str) -> float:
