@@ -1,16 +1,16 @@
-"""Caches the token ids of texts, so that a chat's next turn tokenises only what is new."""
+"""Caches the token ids of turns, so that a chat's next turn tokenises only what is new."""
 
 import sys
 import threading
-from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
 
-Ids: TypeAlias = "array[int]"
+# Equal ids must be one object, or the size of an entry would be wrong. A prompt is joined from
+# such tuples several times faster than from arrays, whose ints would all have to be made again.
+Ids = tuple[int, ...]
 
 # About 15 million tokens.
-DEFAULT_BYTES = 64 << 20
+DEFAULT_BYTES = 128 << 20
 # The memory that the OrderedDict uses for each entry.
 _ENTRY_BYTES = 200
 
@@ -19,7 +19,7 @@ class TokenCache:
     """A thread-safe LRU cache of token ids, limited by its size in bytes.
 
     A client can detect a hit from the response time. So a key covers the salt and the whole prompt
-    up to the end of the text, like the hash of a block in vllm's prefix cache.
+    up to the end of the turn, like the hash of a block in vllm's prefix cache.
     """
 
     def __init__(self, max_bytes: int = DEFAULT_BYTES) -> None:

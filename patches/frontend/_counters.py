@@ -77,7 +77,7 @@ def watch(cache: TokenCache) -> None:
     from prometheus_client import Counter, Gauge
 
     tokens = Counter(
-        "dsv4_patch_token_cache_tokens", "Tokens of prompt text that were looked up.", ["result"]
+        "dsv4_patch_token_cache_tokens", "Prompt tokens that were looked up.", ["result"]
     )
     hits, misses = tokens.labels("hit"), tokens.labels("miss")
     size = Gauge("dsv4_patch_token_cache_bytes", "The cache's size.", multiprocess_mode="livesum")

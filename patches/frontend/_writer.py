@@ -47,6 +47,7 @@ class PromptWriter:
         cache.max_bytes = DEFAULT_BYTES if may_cache_tokens(config) else 0
         state = "on" if cache.max_bytes else "off, as prefix caching is"
         logger.info("The DeepSeek-V4 token cache is %s", state)
+        logger.info("DeepSeek-V4 prompts are tokenised by %s", self.tokenizer.plain.library)
 
     def defaults(self, from_the_server: Mapping[str, Any]) -> Mapping[str, Any]:
         """The server's template arguments, with our default for thinking unless they set one."""

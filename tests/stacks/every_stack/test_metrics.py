@@ -86,14 +86,13 @@ def test_no_path_becomes_a_label(synchronous):
     assert found == {("other", "not_found"): 1}
 
 
-def test_the_token_cache_counts_the_tokens_of_text(stack, synchronous):
-    question = [user(f"{uuid4()} {'tide ' * 500}")]
-    text = {"prompt": question[0]["content"], "add_special_tokens": False}
-    tokens = synchronous.post("/tokenize", text).json()["count"]
+def test_the_token_cache_counts_the_tokens_of_each_prompt(stack, synchronous):
+    question = [user("tide " * 500)]
+    fields = {"messages": question, "cache_salt": str(uuid4())}
     with increase(synchronous, "token_cache") as first:
-        synchronous.turn("Yes.", messages=question)
+        tokens = len(synchronous.prompt_ids(**fields))
     with increase(synchronous, "token_cache") as second:
-        synchronous.turn("Yes.", messages=question)
+        synchronous.prompt_ids(**fields)
     if "token cache is on" in synchronous.log.read_text():
         assert first.pop(("bytes",)) > 4 * tokens
         assert (first, second) == ({("miss",): tokens}, {("hit",): tokens})

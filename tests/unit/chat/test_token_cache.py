@@ -1,7 +1,7 @@
 import tracemalloc
-from array import array
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -47,13 +47,9 @@ def growing_chat(rng):
 class Counting(PromptTokenizer):
     def tokenised(self, prompt, salt=None):
         """Returns the texts that missed the cache."""
-        self._seen = []
-        self.token_ids(prompt, salt=salt)
-        return self._seen
-
-    def _encode(self, texts):
-        self._seen += texts
-        return super()._encode(texts)
+        with patch.object(self.plain, "encode", wraps=self.plain.encode) as encode:
+            self.token_ids(prompt, salt=salt)
+        return [text for call in encode.call_args_list for text in call.args[0]]
 
 
 @pytest.mark.parametrize("max_bytes", [2_000, 1 << 20], ids=["evicting", "roomy"])
@@ -114,7 +110,7 @@ def test_a_cached_text_still_counts_towards_the_limit(tokenizer):
 
 
 def test_the_least_recently_used_text_is_evicted_first():
-    ids = array("I", [1])
+    ids = (1,)
     sizing = TokenCache()
     sizing.remember({b"a": ids, b"b": ids})
     cache = TokenCache(sizing.bytes)
@@ -130,7 +126,7 @@ def test_the_size_limit_holds_for_real_memory(tokens):
     try:
         cache = TokenCache(200_000)
         for number in range(5_000):
-            cache.remember({number.to_bytes(32, "big"): array("I", [0]) * tokens})
+            cache.remember({number.to_bytes(32, "big"): (0,) * tokens})
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
