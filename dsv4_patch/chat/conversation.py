@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Effort = Literal["low", "high", "max"]
 
@@ -37,15 +37,14 @@ class Tool:
     is_deferred: bool = field(default=False, compare=False)
 
 
-@dataclass(frozen=True)
-class PastCall:
+# A long chat has thousands of these two, and a frozen dataclass is several times slower to make.
+class PastCall(NamedTuple):
     id: str | None
     name: str
     arguments: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     role: str
     content: str
     reasoning: str = ""

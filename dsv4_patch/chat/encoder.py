@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, takewhile
+from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from dsv4_patch.chat import protocol
@@ -26,6 +27,7 @@ _REMINDER_CLOSER = ("</sys", "tem-reminder>")
 _STRING_ATTRIBUTE = ('" str', 'ing="')
 # Separates two pieces of text that must be tokenised apart.
 _CUT = Marker()
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def encode(conversation: Conversation, revision: Revision) -> Prompt:
@@ -36,6 +38,7 @@ class _Encoder:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._pieces: list[str] = []
+        self._text = self._pieces.append
         self._call_order: dict[str | None, int] = {}
         self._after_task = False
 
@@ -57,24 +60,20 @@ class _Encoder:
 
     def _markup(self, fixed: str) -> None:
         """Writes one of the format's fixed strings. Its markers become control tokens."""
-        for index, piece in enumerate(_ANY_MARKER.split(fixed)):
-            self._pieces.append(Marker(piece) if index % 2 else piece)
-
-    def _text(self, text: str) -> None:
-        self._pieces.append(text)
+        self._pieces += _pieces_of(fixed)
 
     def _text_with_split_tags(self, tags: Sequence[tuple[str, str]], text: str) -> None:
         """Writes text, and splits each of these tags in it into the two given halves."""
-        if not tags:
-            self._text(text)
-            return
-        (head, tail), *others = tags
-        start = 0
-        while (found := text.find(head + tail, start)) >= 0:
-            self._text_with_split_tags(others, text[start : found + len(head)])
-            self._pieces.append(_CUT)
-            start = found + len(head)
-        self._text_with_split_tags(others, text[start:])
+        for head, tail in tags:
+            if head + tail in text:
+                others = [tag for tag in tags if tag != (head, tail)]
+                start = 0
+                while (found := text.find(head + tail, start)) >= 0:
+                    self._text_with_split_tags(others, text[start : found + len(head)])
+                    self._pieces.append(_CUT)
+                    start = found + len(head)
+                return self._text_with_split_tags(others, text[start:])
+        return self._text(text)
 
     def _preamble(self, systems: list[Message]) -> None:
         conversation = self._conversation
@@ -175,7 +174,7 @@ class _Encoder:
             is_string = isinstance(value, str)
             self._markup(f"<{protocol.DSML}parameter")
             self._text_with_split_tags([_STRING_ATTRIBUTE], f' name="{key}')
-            self._text(f'" string="{_json(is_string)}">')
+            self._text('" string="true">' if is_string else '" string="false">')
             self._text(value if is_string else _json(value))
             self._markup(f"</{protocol.DSML}parameter>\n")
         if not call.arguments:
@@ -207,13 +206,24 @@ class _Encoder:
         )
 
 
+@cache
+def _pieces_of(fixed: str) -> tuple[str, ...]:
+    pieces = enumerate(_ANY_MARKER.split(fixed))
+    return tuple(Marker(piece) if index % 2 else piece for index, piece in pieces if piece)
+
+
 def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
     """Groups messages into turns. Adjacent user, tool and system messages make one user turn."""
     turn: list[Message] = []
     for message in messages:
         if message.role == "system" and not (message.content or message.tools):
             continue
-        joins = turn and {turn[-1].role, message.role} <= set(_USER_SIDE) and not turn[-1].task
+        joins = (
+            turn
+            and message.role in _USER_SIDE
+            and turn[-1].role in _USER_SIDE
+            and not turn[-1].task
+        )
         if turn and not joins:
             yield turn
             turn = []
@@ -224,19 +234,20 @@ def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
 
 def _merged(pieces: list[str]) -> Iterator[str]:
     """Joins adjacent texts, because one token can cover parts of two of them."""
-    for is_marker, run in groupby(pieces, key=lambda each: isinstance(each, Marker)):
-        if is_marker:
-            yield from (marker for marker in run if marker is not _CUT)
-        elif text := "".join(run):
+    texts: list[str] = []
+    for piece in (*pieces, _CUT):
+        if type(piece) is not Marker:
+            texts.append(piece)
+            continue
+        if text := "".join(texts):
             # Half a surrogate pair comes from an escape in JSON. Write it as that escape again.
             yield text if text.isascii() else text.encode(errors="backslashreplace").decode()
+            texts = []
+        if piece is not _CUT:
+            yield piece
 
 
 def _schema_line(tool: Tool) -> str:
     return _json(
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     )
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -35,29 +35,38 @@ class Field:
         return self.value is not None
 
     def __getitem__(self, key: str) -> "Field":
-        return Field(self.object().get(key), key, self)
+        # This and the methods below first take the usual case, which a long chat has very often.
+        members = self.value if type(self.value) is dict else self.object()
+        return Field(members.get(key), key, self)
 
     def object(self) -> Mapping[str, Any]:
-        if self.given and not isinstance(self.value, Mapping):
+        if type(self.value) is not dict and self.given and not isinstance(self.value, Mapping):
             self.refuse("must be an object")
         return self.value or {}
 
     def items(self) -> Iterator["Field"]:
-        if isinstance(self.value, str | Mapping) or not isinstance(self.value, Iterable | None):
+        if self.value is not None:
+            for index, item in enumerate(self.value if type(self.value) is list else self._list()):
+                yield Field(item, index, self)
+
+    def _list(self) -> list[Any]:
+        if isinstance(self.value, str | Mapping) or not isinstance(self.value, Iterable):
             self.refuse("must be a list")
         try:
             # pydantic turns some lists into iterators, which validate each item as it is read.
-            items = list(self.value or ())
+            return list(self.value)
         except ValueError as error:
             self.refuse(str(error))
-        for index, item in enumerate(items):
-            yield Field(item, index, self)
 
     def text(self) -> str:
-        if self.given and not isinstance(self.value, str):
+        value = self.value
+        if value is None:
+            return ""
+        if not isinstance(value, str):
             self.refuse("must be a string")
-        self.check_unicode()
-        return self.value or ""
+        if not value.isascii():
+            self.check_unicode()
+        return value
 
     def name(self) -> str:
         return self.text() or self.refuse("is required")
@@ -70,9 +79,9 @@ class Field:
         return bool(self.value)
 
     def one_of(self, choices: Iterable[str]) -> str:
-        if self.text() not in choices:
+        if (text := self.text()) not in choices:
             self.refuse(f"must be one of {', '.join(choices)}")
-        return self.text()
+        return text
 
     def check_unicode(self) -> None:
         """Rejects half a surrogate pair. JSON can express one, but no tokenizer accepts it."""

@@ -1,4 +1,4 @@
-"""Parses JSON one value at a time, up to a limit.
+"""Parses JSON up to a limit, and a text with very many values one value at a time.
 
 `json.loads` holds the GIL until it is done, so a large text stops the event loop even from another
 thread. This reader accepts the same texts, and gives the same values.
@@ -7,6 +7,8 @@ thread. This reader accepts the same texts, and gives the same values.
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 MAX_VALUES = 500_000
@@ -19,6 +21,11 @@ _DIGITS_PER_VALUE = 4
 _SPACE = re.compile("[ \t\n\r]{1,65536}")
 # In a longer text, strings are read in parts. No part ends inside an escape or a surrogate pair.
 _LONG_TEXT = 1 << 23
+# A text that is not long, and has no more commas and brackets than this, is parsed in one step.
+_FEW_DELIMITERS = 200_000
+_SHORT_TEXT = 1 << 14
+# With fewer characters for each delimiter, the text may be token ids, which `_item` reads faster.
+_CHARACTERS_PER_DELIMITER = 9
 _STRING_PART = re.compile(
     r'(?:[^"\\]{1,1024}|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.){1,1024}'
 )
@@ -38,13 +45,42 @@ class JsonReader:
         self._values = 0.0
         # The name of the outermost object's member that was begun last.
         self.member = ""
+        self._at_once = json.JSONDecoder(
+            parse_constant=parse_constant,
+            parse_int=partial(self._number, int),
+            parse_float=partial(self._number, float),
+        ).decode
 
     def read(self, text: str) -> Any:
         """Parses a text. Raises ValueError if it is not JSON, or is over a limit."""
+        if _has_few_values(text):
+            counted = self._values
+            with suppress(ValueError, RecursionError):
+                return self._whole(text)
+            # Reading by values finds out where the fault is.
+            self._values = counted
         value, end = self._value(text, _skip_space(text, 0), 0)
         if _skip_space(text, end) < len(text):
             raise json.JSONDecodeError("Extra data", text, end)
         return value
+
+    def _whole(self, text: str) -> Any:
+        value = self._at_once(text)
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            self._count(len(level))
+            containers = [each for each in level if type(each) in (dict, list)]
+            if not containers:
+                return value
+            level = []
+            for each in containers:
+                level += each.values() if type(each) is dict else each
+        raise RecursionError
+
+    def _number(self, kind: Callable[[str], object], digits: str) -> object:
+        """Python code runs here, so other threads can run between numbers that are slow to read."""
+        self._count((len(digits) - 1) // _DIGITS_PER_VALUE)
+        return kind(digits)
 
     def _value(self, text: str, at: int, depth: int) -> tuple[Any, int]:
         self._count(1)
@@ -104,6 +140,15 @@ class JsonReader:
         self._values += values
         if self._values > MAX_VALUES:
             raise TooManyValues
+
+
+def _has_few_values(text: str) -> bool:
+    if len(text) > _LONG_TEXT:
+        return False
+    if len(text) <= _SHORT_TEXT:
+        return True
+    most = min(_FEW_DELIMITERS, len(text) // _CHARACTERS_PER_DELIMITER)
+    return sum(map(text.count, ",[{")) <= most
 
 
 def _after(delimiter: str, text: str, at: int) -> int:

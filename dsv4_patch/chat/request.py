@@ -106,7 +106,7 @@ def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation
         return replace(conversation, must_call=True, named_tool=name)
     mode = choice.one_of(("auto", "none", "required")) if choice.given else "auto"
     if mode == "none":
-        messages = tuple(replace(message, tools=()) for message in conversation.messages)
+        messages = tuple(message._replace(tools=()) for message in conversation.messages)
         return replace(conversation, tools=(), messages=messages)
     if mode == "required" and not conversation.all_tools:
         choice.refuse("is required, but there are no tools")
@@ -120,25 +120,30 @@ def _message(message: Field, reader: JsonReader, is_newest: bool) -> Message:
         stripped = ((part, _without_billing_header(part)) for part in parts)
         parts = [rest for part, rest in stripped if rest or not part]
     task = message["task"].one_of(TASKS) if message["task"].given else None
-    read = Message(role, "\n\n".join(parts), task=task)
+    text = "\n\n".join(parts)
     if role == "assistant":
-        return replace(
-            read,
+        return Message(
+            role,
+            text,
+            task=task,
             reasoning=past_reasoning(message),
             calls=tuple(_past_call(call, reader) for call in message["tool_calls"].items()),
             without_eos=message["wo_eos"].flag(),
         )
     if role == "tool":
-        return replace(
-            read,
+        return Message(
+            role,
+            text,
+            task=task,
             answers_call=message["tool_call_id"].text() or None,
             references=tuple(referenced_tools(message["content"])),
             tools=read_tools(message["tools"]),
         )
     if role in ("system", "developer"):
         schema = message["response_format"].object() or None
-        return replace(read, tools=read_tools(message["tools"]), response_schema=schema)
-    return read
+        tools = read_tools(message["tools"])
+        return Message(role, text, task=task, tools=tools, response_schema=schema)
+    return Message(role, text, task=task)
 
 
 def _without_billing_header(text: str) -> str:

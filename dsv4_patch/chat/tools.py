@@ -77,4 +77,4 @@ def _listing(message: Message, tools: list[Tool], listed: dict[str, Tool]) -> Me
         if listed.get(tool.name) != tool:
             listed[tool.name] = tool
             new.append(tool)
-    return replace(message, tools=tuple(new)) if tools else message
+    return message._replace(tools=tuple(new)) if tools else message

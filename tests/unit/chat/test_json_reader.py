@@ -15,10 +15,14 @@ def outcome(read, text):
         return None
 
 
-@pytest.mark.parametrize("is_long", [False, True])
-def test_the_reader_agrees_with_json_loads(rng, monkeypatch, is_long):
-    if is_long:
-        monkeypatch.setattr("dsv4_patch.chat.json_reader._LONG_TEXT", 0)
+@pytest.fixture(params=[(), ("_SHORT_TEXT", "_FEW_DELIMITERS"), ("_LONG_TEXT",)])
+def each_way(request, monkeypatch):
+    """Reads at once, by values, and with strings in parts."""
+    for name in request.param:
+        monkeypatch.setattr(f"dsv4_patch.chat.json_reader.{name}", -1)
+
+
+def test_the_reader_agrees_with_json_loads(rng, each_way):
     for _ in range(1500):
         ids = [rng.randrange(10 ** rng.randint(1, 8)) for _ in range(rng.randint(0, 5))]
         value = rng.choice((randomly.json_value(rng), [ids, randomly.json_object(rng), *ids]))
@@ -34,10 +38,20 @@ def test_a_long_string_is_not_cut_inside_a_pair_or_an_escape():
     assert JsonReader().read(json.dumps([said])) == [said]
 
 
-def test_nesting_is_limited():
-    JsonReader().read("[" * MAX_DEPTH + "]" * MAX_DEPTH)
+@pytest.mark.parametrize("depth", [MAX_DEPTH + 1, 5000])
+def test_nesting_is_limited(each_way, depth):
+    JsonReader().read("[" * MAX_DEPTH + "0" + "]" * MAX_DEPTH)
     with pytest.raises(ValueError, match="nested more than"):
-        JsonReader().read("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1))
+        JsonReader().read("[" * depth + "]" * depth)
+
+
+def test_short_texts_count_their_values_exactly(each_way, monkeypatch):
+    monkeypatch.setattr("dsv4_patch.chat.json_reader.MAX_VALUES", 14)
+    reader = JsonReader()
+    for _ in range(2):
+        reader.read('{"a": ["x,[{", null, {}], "b": 1234567}')
+    with pytest.raises(TooManyValues):
+        reader.read("0")
 
 
 def test_the_longest_prompt_fits_and_texts_share_one_limit():
