@@ -8,6 +8,7 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from dsv4_patch.apis import DATA, Json, compact_json
+from dsv4_patch.apis.encoded_reasoning import encode_reasoning
 from dsv4_patch.apis.messages_error import messages_error
 from dsv4_patch.apis.tool_input import portable
 from dsv4_patch.chat.reply_reader import RECOMPUTED
@@ -33,16 +34,15 @@ class Interrupted(Exception):
         super().__init__("the server dropped this request before its reply ended; send it again")
 
 
-def whole_message(completion: Json, limits: Limits) -> Json:
+def whole_message(completion: Json, limits: Limits, omits_thinking: bool = False) -> Json:
     """Converts a reply that is not streamed. Raises Interrupted if the server dropped it."""
     (choice,) = completion["choices"]
     _check_is_finished(choice, limits)
     message = choice["message"]
     blocks: list[Json] = []
-    if message.get("reasoning"):
-        blocks.append(
-            {"type": "thinking", "thinking": message["reasoning"], "signature": _signature()}
-        )
+    if reasoning := message.get("reasoning"):
+        shown, omitted = ("", reasoning) if omits_thinking else (reasoning, "")
+        blocks.append({"type": "thinking", "thinking": shown, "signature": _signature(omitted)})
     if message.get("content"):
         blocks.append({"type": "text", "text": message["content"]})
     for call in message.get("tool_calls") or ():
@@ -55,10 +55,10 @@ def whole_message(completion: Json, limits: Limits) -> Json:
 
 
 async def message_stream(
-    lines: AsyncGenerator[str, None], limits: Limits
+    lines: AsyncGenerator[str, None], limits: Limits, omits_thinking: bool
 ) -> AsyncGenerator[str, None]:
     """Converts the lines of a parsed chat-completions stream to those of a Messages stream."""
-    events = MessageEvents(limits)
+    events = MessageEvents(limits, omits_thinking)
     async with aclosing(lines):
         async for line in lines:
             if line.startswith(DATA + "{"):
@@ -73,8 +73,10 @@ class MessageEvents:
     of them run the call whatever the stop reason is.
     """
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, omits_thinking: bool = False) -> None:
         self._limits = limits
+        self._omits_thinking = omits_thinking
+        self._omitted: list[str] = []
         self._has_begun = False
         self._index = -1
         self._open: str | None = None
@@ -117,7 +119,10 @@ class MessageEvents:
                 if self._open != kind:
                     unsigned = {"signature": ""} if kind == "thinking" else {}
                     yield from self._start({"type": kind, kind: "", **unsigned})
-                yield self._delta({"type": f"{kind}_delta", kind: delta[field]})
+                if kind == "thinking" and self._omits_thinking:
+                    self._omitted.append(delta[field])
+                else:
+                    yield self._delta({"type": f"{kind}_delta", kind: delta[field]})
         for call in delta.get("tool_calls") or ():
             if call.get("id"):
                 yield from self._close()
@@ -142,7 +147,8 @@ class MessageEvents:
             else:
                 self._has_cut_call = True
         elif self._open == "thinking":
-            yield self._delta({"type": "signature_delta", "signature": _signature()})
+            signature, self._omitted = _signature("".join(self._omitted)), []
+            yield self._delta({"type": "signature_delta", "signature": signature})
         if self._open:
             yield {"type": "content_block_stop", "index": self._index}
         self._open = None
@@ -191,6 +197,6 @@ def _tool_use(call: Json) -> Json:
     return {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
 
 
-def _signature() -> str:
-    """Makes a dummy signature, because clients drop a thinking block that has none."""
-    return uuid4().hex
+def _signature(omitted: str) -> str:
+    """Holds the omitted reasoning. Otherwise it is a dummy, as clients drop a block without one."""
+    return encode_reasoning(omitted) if omitted else uuid4().hex

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dsv4_patch.apis import Json
+from dsv4_patch.apis.encoded_reasoning import decode_reasoning
 from dsv4_patch.chat.content import newest_message, part_text, referenced_tools, text_parts
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.request import EFFORTS
@@ -48,6 +49,11 @@ def as_chat_request(body: Mapping[str, Any]) -> Json:
     return {name: value for name, value in (others | rewritten).items() if value is not None}
 
 
+def omits_thinking(body: Mapping[str, Any]) -> bool:
+    """Whether the client wants thinking blocks without text, and the reasoning in the signature."""
+    return Field(body)["thinking"]["display"].text() == "omitted"
+
+
 def _blocks(message: Field) -> list[Field]:
     content = message["content"]
     if not content.given:
@@ -81,7 +87,9 @@ def _assistant(blocks: list[Field]) -> Json:
     for block in blocks:
         kind = block["type"].name()
         if kind == "thinking":
-            reasonings.append(block["thinking"].text())
+            reasonings.append(
+                block["thinking"].text() or decode_reasoning(block["signature"].text())
+            )
         elif kind == "tool_use":
             function = {"name": block["name"].name(), "arguments": block["input"].object()}
             calls.append({"id": block["id"].text(), "type": "function", "function": function})

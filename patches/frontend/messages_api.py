@@ -13,7 +13,7 @@ from dsv4_patch.apis import Json
 from dsv4_patch.apis.body import check_sizes
 from dsv4_patch.apis.messages_error import MESSAGES_PATHS
 from dsv4_patch.apis.messages_reply import Interrupted, Limits, message_stream, whole_message
-from dsv4_patch.apis.messages_request import as_chat_request
+from dsv4_patch.apis.messages_request import as_chat_request, omits_thinking
 from dsv4_patch.apis.sample_turn import MESSAGES
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
 from dsv4_patch.apis.unsupported import check_chat_fields, check_messages_fields
@@ -78,6 +78,7 @@ async def serve_as_chat(
         return await stock(serving, request, raw_request)
     chat = raw_request.app.state.openai_serving_chat
     try:
+        is_omitted = omits_thinking(sent)
         chat_request = await asyncio.to_thread(_chat_request, serving, request, sent)
         response = await chat.create_chat_completion(chat_request, raw_request)
     except (ValueError, front_end().client_error) as error:
@@ -86,11 +87,12 @@ async def serve_as_chat(
     stops = chat_request.stop or ()
     limits = Limits(serving.model_config.max_model_len, [stops] if type(stops) is str else stops)
     if is_stream(response):
-        return message_stream(response, limits)
+        return message_stream(response, limits, is_omitted)
     if not is_chat_response(response):
         return response
     try:
-        return _response_class().model_validate(whole_message(response.model_dump(), limits))
+        message = whole_message(response.model_dump(), limits, is_omitted)
+        return _response_class().model_validate(message)
     except Interrupted as error:
         return serving.create_error_response(str(error), "overloaded_error", error.status)
 

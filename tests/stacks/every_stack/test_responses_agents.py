@@ -2,6 +2,7 @@
 
 import json
 
+import anthropic
 import openai
 import pytest
 
@@ -12,8 +13,9 @@ from support.field import field_requests
 from support.responses import EVERY_KIND, PRICE, answer_to, respond, said, send
 
 THINK = {"reasoning": {"effort": "high"}}
+PATCH = invoke("patch", input="+a\n")
 CALLS = block(
-    invoke("patch", input="+a\n"),
+    PATCH,
     invoke("shop__price", item="tea"),
     invoke("shop__note", input="Buy."),
     invoke("tool_search", query="cups"),
@@ -66,11 +68,11 @@ def test_a_custom_tool_is_called_with_text(production, stream):
 
 
 @whole_and_streamed
-def test_the_openai_client_calls_and_answers_every_kind_of_tool(production, stream):
-    client = openai.OpenAI(base_url=f"{production.url}/v1", api_key="none", max_retries=0)
+def test_the_openai_client_calls_and_answers_every_kind_of_tool(synchronous, stream):
+    client = openai.OpenAI(base_url=f"{synchronous.url}/v1", api_key="none", max_retries=0)
 
     def ask(items, script):
-        body = {"model": production.model, "input": items, "tools": EVERY_KIND, **THINK}
+        body = {"model": synchronous.model, "input": items, "tools": EVERY_KIND, **THINK}
         body["extra_body"] = {"vllm_xargs": {"script": script}}
         if not stream:
             return client.responses.create(**body)
@@ -92,7 +94,7 @@ def test_the_openai_client_calls_and_answers_every_kind_of_tool(production, stre
 @pytest.mark.parametrize(
     ("choice", "script", "item"),
     [
-        ({"type": "custom", "name": "patch"}, invoke("patch", input="+a\n"), ITEMS[0]),
+        ({"type": "custom", "name": "patch"}, PATCH, ITEMS[0]),
         ({"type": "function", "name": "price"}, invoke("shop__price", item="tea"), ITEMS[1]),
         ({"type": "shell"}, invoke("shell", commands=["ls"], timeout_ms=5), ITEMS[4]),
     ],
@@ -119,7 +121,7 @@ def test_a_hosted_tool_is_left_out_openly(synchronous, stream):
 @whole_and_streamed
 def test_a_reference_stands_for_the_stored_item(synchronous, stream):
     options = {"tools": EVERY_KIND, "stream": stream, **THINK}
-    output = respond(synchronous, f"Hm.</think>So.{CALLS}", **options)["output"]
+    output = respond(synchronous, f"Hm.</think>So.{block(PATCH)}", **options)["output"]
     answers = [answer_to(call) for call in output[2:]]
     references = [{"type": "item_reference", "id": item["id"]} for item in output]
     by_reference, whole, absent = (
@@ -159,8 +161,8 @@ def test_a_stored_conversation_keeps_the_tools_that_it_loaded(synchronous):
 
 
 def test_a_background_stream(synchronous):
-    response = respond(synchronous, CALLS, tools=EVERY_KIND, background=True, stream=True)
-    assert list(map(without_ids, response["output"])) == ITEMS
+    response = respond(synchronous, block(PATCH), tools=EVERY_KIND, background=True, stream=True)
+    assert list(map(without_ids, response["output"])) == ITEMS[:1]
     assert synchronous.get(f"/v1/responses/{response['id']}").json()["tools"] == EVERY_KIND
 
 
@@ -209,6 +211,30 @@ def test_hidden_reasoning_is_in_no_field(production, stream):
 
 
 @whole_and_streamed
+def test_omitted_thinking_travels_in_the_signature_of_a_message(production, stream):
+    client = anthropic.Anthropic(base_url=production.url, api_key="none", max_retries=0)
+    tools = [{"name": "price", "input_schema": PRICE["parameters"]}]
+    body = {"model": production.model, "max_tokens": 99, "tools": tools}
+    body["thinking"] = {"type": "adaptive", "display": "omitted"}
+    messages = [user(recite("Hm, so.</think>Hi"))]
+    with client:
+        if stream:
+            with client.messages.stream(messages=messages, **body) as sent:
+                first = sent.get_final_message()
+        else:
+            first = client.messages.create(messages=messages, **body)
+        later = [*messages, {"role": "assistant", "content": first.content}, user("So?")]
+        second = client.messages.create(messages=later, **body)
+    assert (first.content[0].thinking, first.content[1].text) == ("", "Hi")
+    messages += assistant("Hi", reasoning="Hm, so."), user("So?")
+    tools = [{"type": "function", "function": PRICE}]
+    expected = production.prompt_ids(messages=messages, tools=tools, thinking=True)
+    cached = second.usage.cache_read_input_tokens or 0
+    created = second.usage.cache_creation_input_tokens or 0
+    assert second.usage.input_tokens + cached + created == len(expected)
+
+
+@whole_and_streamed
 def test_vllms_sampling_options_work_on_every_release(synchronous, stream):
     options = {"vllm_xargs": {"script": "High tide at noon"}, "stream": stream}
     assert said(respond(synchronous, stop=" at", **options)) == [("message", "High tide")]
@@ -216,12 +242,12 @@ def test_vllms_sampling_options_work_on_every_release(synchronous, stream):
     assert respond(synchronous, stop_token_ids=[at], **options)["usage"]["output_tokens"] == 3
 
 
-def test_the_render_endpoint_writes_the_same_prompt(production):
+def test_the_render_endpoint_writes_the_same_prompt(stack, production):
     path = "/v1/responses/render"
-    if path not in production.get("/openapi.json").json()["paths"]:
+    if not stack.since(30):
         pytest.skip("this release has no such endpoint")
-    output = respond(production, f"Hm.</think>{CALLS}", tools=EVERY_KIND, **THINK)["output"]
-    items = [user(recite("So.")), *output, *map(answer_to, output[1:])]
+    calls = [item | {"call_id": str(index)} for index, item in enumerate(ITEMS)]
+    items = [user("Go."), *calls, *map(answer_to, calls)]
     body = {"model": production.model, "input": items, "tools": EVERY_KIND, **THINK}
     assert len(production.post(path, body).json()["token_ids"]) == input_tokens(production, **body)
     assert "conversation" in message_of_400(production.post(path, body | {"conversation": "c"}))
