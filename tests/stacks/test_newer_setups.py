@@ -7,9 +7,10 @@ import pytest
 from devkit.models import TINY_V4, write_model
 from devkit.server import FORK, OVERLAY_ON, V4_FLAGS
 from dsv4_twin.rehearsed import THOUGHT, block, invoke
-from support.api import CHAT, Turn
+from support.api import CHAT, Turn, events, message_of_400
 from support.cases import tool, user
 from support.launching import SMALL, api, run_python
+from support.responses import send
 from support.servers import Servers
 
 pytestmark = pytest.mark.slow
@@ -71,6 +72,14 @@ def test_a_servers_default_loses_to_the_request_and_another_tool_parser_is_kept(
             reply = server.post(CHAT, {"messages": [user("17 + 25")], **switch}).json()
             message = reply["choices"][0]["message"]
             assert (message["reasoning"], message["content"]) == (thought, "42")
+        functions = [{"type": "function", **each["function"]} for each in TOOLS]
+        for stream in (False, True):
+            asked = {"tools": functions, "reasoning": {"effort": "low"}, "stream": stream}
+            response = send(server, hermes, **asked)
+            final = json.loads(events(response)[-1])["response"] if stream else response.json()
+            assert (final["output"][-1]["name"], final["tools"]) == ("tide", functions)
+        custom = [{"type": "custom", "name": "patch"}]
+        assert "tools: must be functions" in message_of_400(send(server, tools=custom))
 
 
 def test_another_model_is_served_as_by_stock_and_only_stock_warns_of_the_variable(newest, llama):
