@@ -8,9 +8,12 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
+from dsv4_patch.chat.protocol import THINK_CLOSE_ID, THINK_OPEN_ID
+from dsv4_patch.chat.waiting_grammar import last_think_tag
 from dsv4_patch.overlay import Patch
 from dsv4_patch.overlay.start_up import logger
-from dsv4_patch.patches._adapters.connectors import carries_first_token
+from dsv4_patch.patches._adapters.connectors import first_token
+from dsv4_patch.patches._adapters.grammars import waits_for_reasoning
 from dsv4_patch.patches._adapters.scheduler import (
     EngineCore,
     EngineCoreRequest,
@@ -82,7 +85,7 @@ class KvGuard:
         A full local hit looks the same to it, so it tells the prefill node to free its blocks.
         """
         params = request.kv_transfer_params
-        if foreign_tag(params, self._tag) is not None or _must_sample_first_token(request):
+        if foreign_tag(params, self._tag) is not None or self._must_sample_first_token(request):
             request.kv_transfer_params = None
         try:
             return method(request, *args)
@@ -103,16 +106,22 @@ class KvGuard:
                     output.kv_transfer_params = seal(output.kv_transfer_params, self._tag)
         return by_client
 
+    def _must_sample_first_token(self, request: Request) -> bool:
+        """Whether the handoff has a first token that the request cannot use.
 
-def _must_sample_first_token(request: Request) -> bool:
-    """Whether the handoff has a first token that the request cannot use.
-
-    Such a token comes without logprobs, and this node's grammar has not seen it.
-    """
-    if not carries_first_token(request.kv_transfer_params):
-        return False
-    options = request.sampling_params
-    return bool(options.logprobs is not None or options.structured_outputs)
+        Such a token comes without logprobs, and this node's grammar has not seen it. A grammar need
+        not see a token of the reasoning.
+        """
+        token = first_token(request.kv_transfer_params)
+        if token is None:
+            return False
+        tags = (THINK_OPEN_ID, THINK_CLOSE_ID)
+        if request.sampling_params.logprobs is not None:
+            return True
+        return bool(request.sampling_params.structured_outputs) and not (
+            waits_for_reasoning(self._scheduler.vllm_config.structured_outputs_config)
+            and last_think_tag([*request.prompt_token_ids[-2:], token], tags) == THINK_OPEN_ID
+        )
 
 
 @lru_cache(maxsize=16)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dsv4_patch.apis import Json
 from dsv4_patch.chat import ReplyContext, Spelling
 from dsv4_patch.chat.characters import finished_length
 from dsv4_patch.chat.protocol import THINK_CLOSE, THINK_OPEN
@@ -15,10 +16,17 @@ class Generation:
     """What the engine has generated for one prompt, in all of its choices."""
 
     def __init__(
-        self, context: ReplyContext, prompt_ids: Sequence[int], tokenizer: HfTokenizer, echo: str
+        self,
+        context: ReplyContext,
+        prompt_ids: Sequence[int],
+        tokenizer: HfTokenizer,
+        echo: str,
+        grammar: Json | None = None,
     ) -> None:
         self.context = context
         self.echo = echo
+        # The fields of a `structured_outputs` that replaces the request's own.
+        self.grammar = grammar
         # The key of these two is the index of a choice.
         self.spellings: dict[int, Spelling] = {}
         self.reasoning_tokens: Counter[int] = Counter()

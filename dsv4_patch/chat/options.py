@@ -17,7 +17,7 @@ MAX_NESTING = 100
 # What msgpack can carry to the engine.
 _INTEGERS = range(-(2**63), 2**64)
 _HOLD_TOKEN_IDS = ("prompt", "stop_token_ids", "allowed_token_ids", "token_ids", "tokens")
-_GRAMMARS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
+GRAMMARS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
 # xgrammar reads patterns as C strings, and one that begins with NUL crashes the server.
 _NUL_IN_JSON = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 
@@ -119,17 +119,17 @@ def _check_grammar(response_format: Field, structured: Field) -> None:
     kind = response_format["type"].text()
     if kind == "json_schema" and not response_format["json_schema"]["schema"].given:
         response_format["json_schema"]["schema"].refuse("is required")
-    for name in _GRAMMARS:
+    for name in GRAMMARS:
         # vllm validates only what is truthy, but compiles whatever is there.
         if structured[name].value in ("", False):
             structured[name].refuse("must not be empty or false")
-    for field in (response_format, *(structured[name] for name in _GRAMMARS)):
+    for field in (response_format, *(structured[name] for name in GRAMMARS)):
         is_json_text = field.path.endswith(("json", "tag")) and isinstance(field.value, str)
         if _NUL_IN_JSON.search(field.value if is_json_text else json.dumps(field.value)):
             field.refuse(r"must not hold a NUL character; in a pattern, write \x00")
     has_format = kind not in ("", "text")
-    has_grammar = any(structured[name].given for name in _GRAMMARS)
+    has_grammar = any(structured[name].given for name in GRAMMARS)
     if has_format and has_grammar:
         structured.refuse("cannot be used together with response_format")
     if structured.given and not (has_format or has_grammar):
-        structured.refuse(f"must have one of {', '.join(_GRAMMARS)}")
+        structured.refuse(f"must have one of {', '.join(GRAMMARS)}")

@@ -7,7 +7,8 @@ ASSISTANT = "<｜Assistant｜>"
 LATEST_REMINDER = "<｜latest_reminder｜>"
 THINK_OPEN = "<think>"
 THINK_CLOSE = "</think>"
-# For code that has no tokenizer. It is the same in every V4 checkpoint.
+# For code that has no tokenizer. They are the same in every V4 checkpoint.
+THINK_OPEN_ID = 128821
 THINK_CLOSE_ID = 128822
 DSML = "｜DSML｜"
 TASKS = {

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeGuard, TypeVar
 
 from dsv4_patch.apis import Json
+from dsv4_patch.chat.options import GRAMMARS
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams, StructuredOutputs
 
 _Self = TypeVar("_Self")
@@ -76,6 +77,23 @@ def is_responses(request: ApiRequest) -> bool:
 
 def forces_a_call(request: ToolRequest) -> bool:
     return request.tool_choice not in ("auto", "none", None)
+
+
+def own_grammar(request: ApiRequest) -> tuple[str, Any]:
+    """Returns the name and value of the field of `structured_outputs` that is set, or "" and None.
+
+    A Responses request of vllm 0.13.0 has no `structured_outputs`.
+    """
+    fields = vars(request)
+    if getattr(fields.get("response_format"), "type", None) == "structural_tag":
+        return "structural_tag", fields["response_format"]
+    given = ((name, getattr(fields.get("structured_outputs"), name, None)) for name in GRAMMARS)
+    return next((each for each in given if each[1] is not None), ("", None))
+
+
+def uses_beam_search(request: ApiRequest) -> bool:
+    """Returns `use_beam_search`, which only a chat request has."""
+    return bool(vars(request).get("use_beam_search"))
 
 
 def template_kwargs(request: ApiRequest) -> object:

@@ -72,6 +72,8 @@ class CompilationConfig(Protocol):
 class StructuredOutputsConfig(Protocol):
     backend: str
     reasoning_parser: str
+    enable_in_reasoning: bool
+    disable_any_whitespace: bool
 
 
 class VllmConfig(Protocol):

@@ -108,9 +108,9 @@ def is_pulled(params: KVTransferParams | None) -> bool:
     return bool((params or {}).get("do_remote_prefill"))
 
 
-def carries_first_token(params: KVTransferParams | None) -> bool:
-    """Whether the prefill node has sampled the reply's first token, and sends it with the KV.
+def first_token(params: KVTransferParams | None) -> int | None:
+    """Returns the reply's first token, if the prefill node has sampled it and sends it with the KV.
 
     Only vllm-ascend 0.13.0rc3 does. Later, the decode node samples that token.
     """
-    return "new_token_id" in (params or ())
+    return (params or {}).get("new_token_id")

@@ -76,6 +76,9 @@ class FrontEnd:
         """Does the rest of `preprocess_chat`. The `renderer` patch takes the prompt out again."""
         return cast(Preprocessed, await stock(handler, request, prompt, **options))
 
+    def update_grammar(self, engine: EngineClient, prompt: object, params: SamplingParams) -> None:
+        """Makes a grammar that was put into `params` just before `generate` take effect."""
+
     def check_sampling(self, engine: EngineClient, params: SamplingParams) -> None:
         """Runs vllm's check of the sampling options now. An error names a bad grammar's field."""
         # The check edits its argument.

@@ -39,6 +39,7 @@ class Request(CachedRequest, Protocol):
     max_tokens: int
     prompt_token_ids: list[int]
     spec_token_ids: list[int]
+    use_structured_output: bool
     kv_transfer_params: KVTransferParams | None
     # The tokens that steps in flight are expected to return.
     num_output_placeholders: int

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeGuard, cast
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.asgi import App
 from dsv4_patch.chat.tokenizer import HfTokenizer
-from dsv4_patch.patches._adapters.api_requests import ApiRequest, PydanticModel, ToolRequest
+from dsv4_patch.patches._adapters.api_requests import ApiRequest, PydanticModel
 from dsv4_patch.patches._adapters.config import ModelConfig, VllmConfig
 
 # One of vllm's async methods, as a wrapper gets it.
@@ -203,15 +203,6 @@ def without_parser_arguments(arguments: Json) -> Json:
     """Clears `parser`, or `tool_parser` and `reasoning_parser`, which older releases pass."""
     parsers = ("parser", "tool_parser", "reasoning_parser")
     return {name: None if name in parsers else value for name, value in arguments.items()}
-
-
-def may_have_call_grammar(parser_class: type) -> bool:
-    """Whether the parser can describe tool calls as a grammar, as some can from vllm 0.21.0."""
-    return hasattr(getattr(parser_class, "tool_parser_cls", parser_class), "get_structural_tag")
-
-
-def structural_tag(request: ToolRequest) -> str | None:
-    return request.structured_outputs.structural_tag if request.structured_outputs else None
 
 
 def default_template_kwargs(handler: ModelHandler) -> Mapping[str, Any]:

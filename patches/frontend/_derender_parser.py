@@ -14,8 +14,8 @@ from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Event, Reply
 from dsv4_patch.chat.tools import read_tools
 from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call
+from dsv4_patch.patches._adapters.grammars import gets_call_grammar
 from dsv4_patch.patches._adapters.serving import ModelHandler, default_template_kwargs
-from dsv4_patch.patches.frontend._call_grammar import use_call_grammar
 from dsv4_patch.patches.frontend._request_body import chat_body
 from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter
@@ -93,8 +93,8 @@ def with_our_parser(derenderer: Derenderer, writer: PromptWriter, turn: Turn) ->
         def _calls_in_json(self, request: ChatRequest) -> bool:
             """Whether the call is in JSON, as a forced call is if vllm has no DSML grammar."""
             if self._uses_json is None:
-                self._uses_json = forces_a_call(request) and not use_call_grammar(
-                    request.model_copy(), stock, self.model_tokenizer
+                self._uses_json = forces_a_call(request) and not gets_call_grammar(
+                    request, stock, self.model_tokenizer
                 )
             return self._uses_json
 

@@ -23,6 +23,7 @@ from dsv4_patch.patches._adapters.api_requests import (
     wants_token_strings,
 )
 from dsv4_patch.patches._adapters.front_end import Preprocessed, WrittenPrompt, front_end
+from dsv4_patch.patches._adapters.grammars import strictness_of
 from dsv4_patch.patches._adapters.serving import (
     AsyncMethod,
     ModelHandler,
@@ -30,7 +31,7 @@ from dsv4_patch.patches._adapters.serving import (
     parser_argument,
     without_parser_arguments,
 )
-from dsv4_patch.patches.frontend._call_grammar import drop_answer_format, use_call_grammar
+from dsv4_patch.patches.frontend._call_grammar import call_grammar
 from dsv4_patch.patches.frontend._reply_room import make_room, needing_one_token, wants_a_reply
 from dsv4_patch.patches.frontend._request_body import chat_body, set_thinking
 from dsv4_patch.patches.frontend._turn import Turn
@@ -84,16 +85,15 @@ async def _write(
     window = handler.model_config.max_model_len if wants_a_reply(request) else None
     limit = window if truncation(request) is None else None
 
+    grammar: Json | None = None
+
     def write() -> tuple[Conversation, Prompt, list[int]]:
+        nonlocal grammar
         conversation = writer.read(body, default_template_kwargs(handler))
-        if turn and parses_reply and conversation.tools:
-            parser = parser_argument(options)
-            # Without a reasoning parser, a grammar would start inside the reasoning.
-            may_use_grammar = turn.splits_reasoning or not conversation.thinking
-            if parser and may_use_grammar and use_call_grammar(request, parser, tokenizer):
-                conversation = replace(conversation, must_call=False)
-            elif conversation.must_call:
-                drop_answer_format(request)
+        if turn and parses_reply and turn.grammar_config:
+            strictness = strictness_of(parser_argument(options))
+            grammar = call_grammar(conversation, request, turn.grammar_config, strictness)
+            conversation = replace(conversation, has_call_grammar=bool(grammar))
         # Each LoRA adapter has its own entries in the token cache, as in the prefix cache. So has
         # /tokenize: it needs no API key, and must not reveal what the other endpoints were sent.
         salt = (cache_salt(request), request.model, turn is not None)
@@ -114,7 +114,7 @@ async def _write(
         last = conversation.messages[-1]
         _ask_for_raw_text(request)
         echo = _echo_text(last.role, last.content)
-        turn.generations.append(Generation(prompt.reply, ids, tokenizer, echo))
+        turn.generations.append(Generation(prompt.reply, ids, tokenizer, echo, grammar))
     return WrittenPrompt(conversation, prompt, ids)
 
 

@@ -5,6 +5,8 @@ from contextlib import aclosing
 from typing import Any
 
 from dsv4_patch.apis.generation import Generation
+from dsv4_patch.patches._adapters.front_end import front_end
+from dsv4_patch.patches._adapters.grammars import structured_outputs
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
 from dsv4_patch.patches._adapters.serving import (
     EngineClient,
@@ -42,6 +44,9 @@ class TrackedEngine:
             return self._engine.generate(prompt, sampling_params, *args, **kwargs)
         ids = prompt["prompt_token_ids"] if isinstance(prompt, dict) else ()
         thinking = generation.begin(ids, sampling_params.n, sampling_params.skip_special_tokens)
+        if generation.grammar is not None:
+            sampling_params.structured_outputs = structured_outputs(generation.grammar)
+            front_end().update_grammar(self._engine, prompt, sampling_params)
         if generation.resumes_inside_answer:
             # A grammar would start again from its beginning, in the middle of a call or of JSON.
             sampling_params.structured_outputs = None

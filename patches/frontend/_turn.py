@@ -19,6 +19,7 @@ from dsv4_patch.patches._adapters.api_requests import (
     stop_strings,
     wants_echo,
 )
+from dsv4_patch.patches._adapters.config import StructuredOutputsConfig
 from dsv4_patch.patches._adapters.serving import (
     EngineClient,
     EngineServing,
@@ -49,6 +50,8 @@ class Turn:
     # Whether the server is a decode node that may hand the request back to its proxy.
     may_recompute: bool = False
     reports_cache_use: bool = False
+    # None on a server that only renders.
+    grammar_config: StructuredOutputsConfig | None = None
     # The fields of the chat-completions body that vllm's request object does not hold.
     set_aside: Json = field(default_factory=dict)
     # `preprocess_chat` adds one for each conversation. Only a batch request has several.
@@ -71,6 +74,7 @@ class Turn:
             parses_calls=bool(tools),
             may_recompute=engine is not None and has_recompute_scheduler(engine),
             reports_cache_use=reports_cache_use(handler),
+            grammar_config=engine.vllm_config.structured_outputs_config if engine else None,
         )
 
     @staticmethod

@@ -1,8 +1,10 @@
 """What only vllm 0.13.0 refuses, with and without the overlay."""
 
+import json
+
 import pytest
 
-from devkit.server import FORK
+from devkit.server import FORK, V4_FLAGS, mtp
 from dsv4_twin.rehearsed import block, invoke, recite
 from support.cases import tool
 from support.launching import PATCHED, SMALL, STOCK, api, run_python, without
@@ -38,12 +40,27 @@ def test_stock_refuses_a_forced_choice(stock, choice):
     assert "async scheduling" in stock.refusal(tools=[tool("f")], tool_choice=choice)
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_what_async_drafts_cannot_do_is_refused_with_the_workaround(production, stock, stream):
-    message = production.refusal(stream=stream, **JSON_MODE)
-    assert message.startswith("response_format")
-    assert "without --async-scheduling" in message
-    assert "--async-scheduling" not in stock.refusal(**JSON_MODE)
+@pytest.mark.verifies("grammar-drafts")
+def test_only_stock_refuses_a_grammar_with_async_drafts(production, stock):
+    answer = '{"tide": "high", "at": [12, 0]}'
+    assert production.turn(answer, **JSON_MODE).content == answer
+    assert production.turn("No JSON here.", max_tokens=4, **JSON_MODE).content[0] == "{"
+    assert "async scheduling" in stock.refusal(**JSON_MODE)
+
+
+@pytest.mark.weekly
+@pytest.mark.parametrize("variables", [PATCHED, without("grammar-drafts")], ids=["with", "without"])
+def test_a_grammar_does_not_stop_a_decode_node_that_speculates(image, v4, variables):
+    connector = {
+        "kv_connector": "ShortOfBlocks",
+        "kv_connector_module_path": "dsv4_twin.short_of_blocks",
+        "kv_role": "kv_consumer",
+    }
+    flags = (*SMALL, *V4_FLAGS, *mtp(1), "--kv-transfer-config", json.dumps(connector))
+    with api(image, v4, flags, variables) as server:
+        is_served = server.ask("{}", **JSON_MODE).status_code == 200
+        has_died = "assert accepted" in server.log.read_text()
+    assert (is_served, has_died) == (variables is PATCHED, variables is not PATCHED)
 
 
 @pytest.mark.parametrize("name", ["frequency_penalty", "presence_penalty", "repetition_penalty"])

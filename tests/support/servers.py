@@ -50,10 +50,6 @@ class Servers(ExitStack):
     def stock_batch_ends_at_a_quoted_tag(self):
         return RECIPES[self.name].vllm != "0.28.0"
 
-    @property
-    def has_call_grammar(self):
-        return self.since(24) and RECIPES[self.name].vllm != "0.28.0"
-
     @cached_property
     def image(self):
         image = Image.create(self.name, self._folder / "image")

@@ -55,6 +55,11 @@ class Vllm013FrontEnd(FrontEnd):
             engine_prompt["cache_salt"] = salt
         return list(prompt), [engine_prompt]
 
+    def update_grammar(self, engine: EngineClient, prompt: Any, params: SamplingParams) -> None:
+        """Here the prompt is a finished request for the engine, with its own copy of `params`."""
+        engine.input_processor._validate_params(params)
+        prompt.sampling_params.structured_outputs = params.structured_outputs
+
     def check_sampling(self, engine: EngineClient, params: SamplingParams) -> None:
         """Runs vllm's check on a copy. `_request_errors.py` names a bad grammar's field."""
         trial = copy.copy(params)

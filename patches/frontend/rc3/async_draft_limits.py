@@ -1,8 +1,8 @@
-"""Allows penalties when async scheduling and speculative decoding are both on.
+"""Allows penalties and grammars when async scheduling and speculative decoding are both on.
 
-In that mode vllm 0.13.0 has only placeholders for the draft tokens, so it rejects penalties and
-grammars. `exact-sampling` has the real draft tokens, which penalties need. Grammars are still
-rejected, and the error now says what to do.
+In that mode vllm 0.13.0 has only placeholders for the draft tokens, so it rejects both.
+`exact-sampling` has the real draft tokens, which penalties need, and `grammar-drafts` gives a
+request with a grammar none. If either patch is off, the error says what to do.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,11 @@ from dsv4_patch.patches._adapters.sampling_params import SamplingParams
 from dsv4_patch.patches._adapters.serving import InputProcessor
 from dsv4_patch.patches._servers import runs_v4, speaks_v4
 from dsv4_patch.patches.frontend.rc3._declaration import vllm_0_13_patch
+from dsv4_patch.patches.spec_decode.rc3 import grammar_drafts
 
 patch = vllm_0_13_patch(
     "async-draft-limits",
-    symptom="with async scheduling and speculative decoding, penalties are rejected, and the error "
-    "names neither the field nor a workaround.",
+    symptom="with async scheduling and speculative decoding, penalties and grammars are rejected.",
     upstream="vllm 0.18.0 has no such check",
 )
 
@@ -30,12 +30,15 @@ class _Params(SamplingParams, Protocol):
 
 
 @patch.wraps("vllm.v1.engine.input_processor:InputProcessor._validate_supported_sampling_params")
-def allow_penalties(check: Callable[..., None], processor: InputProcessor, params: _Params) -> None:
+def allow(check: Callable[..., None], processor: InputProcessor, params: _Params) -> None:
     overlay = current_overlay()
-    if runs_v4(processor.vllm_config) and overlay.fits(overlay.named(EXACT_SAMPLING)):
+    if runs_v4(processor.vllm_config):
         params = copy(params)
-        for name, neutral in NEUTRAL_PENALTIES.items():
-            setattr(params, name, neutral)
+        if overlay.fits(overlay.named(EXACT_SAMPLING)):
+            for name, neutral in NEUTRAL_PENALTIES.items():
+                setattr(params, name, neutral)
+        if overlay.fits(grammar_drafts.patch):
+            params.structured_outputs = None
     try:
         check(processor, params)
     except ValueError as error:

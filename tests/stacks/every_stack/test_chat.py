@@ -65,11 +65,11 @@ def test_effort_goes_up_to_max_with_each_revisions_text(production, synchronous,
 @whole_and_streamed
 @pytest.mark.parametrize("thinking", [False, True])
 @pytest.mark.parametrize("choice", ["required", NAMED], ids=["required", "named"])
-def test_a_forced_choice_yields_a_call(stack, production, choice, thinking, stream):
+def test_a_forced_choice_yields_a_call(production, choice, thinking, stream):
     options = {"chat_template_kwargs": {"thinking": thinking}, "stream": stream}
     turn = production.turn(messages=[user("In Oslo?")], tools=TOOLS, tool_choice=choice, **options)
     call = {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
-    thought = THOUGHT if thinking and stack.has_call_grammar else None
+    thought = THOUGHT if thinking else None
     assert turn == Turn(thought, calls=[call], finish="tool_calls")
 
 
@@ -77,13 +77,12 @@ def test_a_forced_choice_yields_a_call(stack, production, choice, thinking, stre
 def test_a_forced_choice_needs_no_schema_that_a_grammar_can_express(production, stream):
     tools = [tool("get_weather", city={"$ref": "#/nowhere"})]
     tools[0]["function"]["strict"] = True
-    turn = production.turn(tools=tools, tool_choice="required", stream=stream, **THINK)
+    options = {"tools": tools, "tool_choice": "required", "stream": stream, **THINK}
+    turn = production.turn(messages=[user("In Oslo?")], **options)
     assert turn.arguments == [{"city": "Oslo"}]
 
 
-def test_a_releases_own_grammar_holds_the_model_to_a_forced_call(stack, production):
-    if not stack.has_call_grammar:
-        pytest.skip("here the prompt opens the call")
+def test_after_its_reasoning_the_model_is_held_to_a_forced_call(production):
     turn = production.turn(
         "Hm.</think>No call.", tools=TOOLS, tool_choice=NAMED, max_tokens=40, **THINK
     )
@@ -92,9 +91,7 @@ def test_a_releases_own_grammar_holds_the_model_to_a_forced_call(stack, producti
 
 
 @whole_and_streamed
-def test_a_named_choice_yields_no_call_of_another_tool(stack, production, stream):
-    if stack.has_call_grammar:
-        pytest.skip("the grammar lets no other through")
+def test_a_named_choice_yields_no_call_of_another_tool(production, stream):
     script = block(OSLO, invoke("write", text="x"), LIMA).partition('"get_weather">\n')[2]
     turn = production.turn(script, tools=TOOLS, tool_choice=NAMED, stream=stream)
     assert turn.arguments == [{"city": "Oslo"}, {"city": "Lima"}]
@@ -161,9 +158,9 @@ def test_a_stream_keeps_its_usage_and_every_token_id(production):
     assert last["usage"]["total_tokens"] == whole["usage"]["total_tokens"]
 
 
-def test_a_forced_call_wins_over_a_response_format(stack, production):
+def test_a_forced_call_wins_over_a_response_format(production):
     options = {"tool_choice": "required", "response_format": {"type": "json_object"}}
-    script = block(LIMA).removeprefix("" if stack.has_call_grammar else BLOCK_OPENING)
+    script = block(LIMA).removeprefix(BLOCK_OPENING)
     assert production.turn(script, tools=TOOLS, **options).arguments == [{"city": "Lima"}]
 
 

@@ -54,6 +54,15 @@ def test_a_first_token_without_logprobs_is_computed_again(stack, engines):
     assert request["reply"] == REPLY
 
 
+@pytest.mark.releases("==0.13.0rc3")
+def test_a_first_token_is_computed_again_only_if_a_grammar_must_see_it(engines):
+    decode = engines["decode"]["patched"]
+    assert (decode["in the answer"]["pulled"], decode["in the reasoning"]["pulled"]) == (
+        False,
+        True,
+    )
+
+
 @pytest.mark.parametrize("prefill", ["patched", "another rope"])
 def test_a_stock_decode_node_recomputes(engines, prefill):
     request = engines["decode"]["stock"][prefill]

@@ -18,8 +18,6 @@ THOUGHTS = ["go" + " go" * extra for extra in range(4)]
 
 @pytest.fixture(params=["production", "synchronous"])
 def server(request, stack):
-    if stack.is_rc3 and request.param == "production":
-        pytest.skip("vllm 0.13.0 takes no grammar under async scheduling with drafts")
     return getattr(stack, request.param)
 
 

@@ -58,7 +58,7 @@ def deviation_with(engine, drafts, replies, **options):
 
 def expected_refusals(stack, drafts, is_async, is_v2):
     if stack.is_rc3:
-        return {"structured_outputs"} if drafts and is_async else set()
+        return set()
     refused = {"min_p", "logit_bias"} if drafts and not stack.since(31) else set()
     if not stack.since(21) or (is_v2 and drafts and not stack.since(31)):
         refused.add("logprob_token_ids")

@@ -14,8 +14,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.outputs import KVConnectorOutput
 
+from dsv4_patch.chat.protocol import THINK_CLOSE_ID, THINK_OPEN_ID
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_twin.soak.engine import Engine, config_for
 from dsv4_twin.soak.scenario import Report, Scenario
@@ -68,7 +70,10 @@ class Node:
         def with_params(request):
             request.sampling_params.extra_args = {"kv_transfer_params": self.params}
             request.sampling_params.logprobs = self.logprobs
-            return preprocess(request)
+            admitted, wave = preprocess(request)
+            # Only now, because an engine without a tokenizer cannot compile one.
+            admitted.sampling_params.structured_outputs = self.grammar
+            return admitted, wave
 
         def note_pulls(worker, step):
             self.pulls |= step.kv_connector_metadata.requests
@@ -84,10 +89,12 @@ class Node:
         LedgerWorker.execute_model, self.scheduler.update_from_output = note_pulls, add_notices
         self.engine._core.preprocess_add_request = with_params
 
-    def run(self, params, reply, salt=0, logprobs=None):
+    def run(self, params, reply, salt=0, logprobs=None, grammar=None, last=TOKENS[PROMPT - 1]):
         name, self.report.prefilled = str(len(LedgerWorker.asks)), 0
-        ask = LedgerWorker.asks[name] = PlannedRequest(TOKENS[: PROMPT + reply], PROMPT, salt=salt)
-        self.params, self.logprobs = deepcopy(params), logprobs
+        tokens = TOKENS[: PROMPT + reply].copy()
+        tokens[PROMPT - 1] = last
+        ask = LedgerWorker.asks[name] = PlannedRequest(tokens, PROMPT, salt=salt)
+        self.params, self.logprobs, self.grammar = deepcopy(params), logprobs, grammar
         self.engine.send(name, ask)
         request, outputs = self.scheduler.requests[name], []
         first_hash = request.block_hashes[0].hex()
@@ -115,6 +122,12 @@ def decode(handoffs):
     node = Node("kv_consumer")
     found = {kind: node.run(handoff, REPLY) for kind, handoff in handoffs.items()}
     found["with logprobs"] = node.run(handoffs["patched"], REPLY, logprobs=1)
+    if "new_token_id" not in handoffs["patched"]:
+        return found | {"leftovers": node.engine.leftovers()}
+    node.engine.config.structured_outputs_config.reasoning_parser = "deepseek_v4"
+    grammar = StructuredOutputsParams(json_object=True)
+    for name, last in (("in the answer", THINK_CLOSE_ID), ("in the reasoning", THINK_OPEN_ID)):
+        found[name] = node.run(handoffs["patched"], REPLY, grammar=grammar, last=last)
     return found | {"leftovers": node.engine.leftovers()}
 
 
