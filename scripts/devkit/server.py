@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from random import SystemRandom
 
 from devkit.image import Command, Image, Process, Streams, ending
 from devkit.stacks import RECIPES
@@ -34,6 +35,7 @@ PRODUCTION_FLAGS = (
 # A proxy cannot reach loopback.
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 SCRIPTED_WORKER = ("--enforce-eager", "--worker-cls", "dsv4_twin.scripted_worker.ScriptedWorker")
+_PORTS = range(10_000, 32_000)
 _START_SECONDS = 300
 
 
@@ -90,9 +92,12 @@ def dspark(drafts: int) -> tuple[str, str]:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Picks a port that Linux gives to no other socket by itself, as the server binds it later."""
+    while True:
+        port = SystemRandom().choice(_PORTS)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def _wait_until_healthy(server: Server) -> None:
