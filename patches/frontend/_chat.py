@@ -7,12 +7,11 @@ from dataclasses import replace
 from dsv4_patch.apis.chat_reply import ChoiceParser
 from dsv4_patch.apis.chat_stream import StreamRewriter
 from dsv4_patch.apis.set_aside import take_back
-from dsv4_patch.apis.unsupported import check_chat_fields
 from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.reply_reader import ReplyOptions
 from dsv4_patch.chat.request import read_thinking
-from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call, given_fields
+from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.serving import (
     AsyncMethod,
@@ -41,11 +40,6 @@ async def create_chat_completion(
 ) -> object:
     turn = Turn.of(serving, is_forced=forces_a_call(request))
     turn.set_aside = take_back(request.chat_template_kwargs)
-    if writer_for(serving.model_config):
-        try:
-            check_chat_fields(Field(given_fields(request)), type(request).model_fields)
-        except RequestError as error:
-            return serving.create_error_response(str(error))
     if not turn.parses_reply:
         try:
             _set_thinking_early(serving, request, turn)

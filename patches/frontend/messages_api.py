@@ -7,7 +7,7 @@ late system messages. It also reports a cut-off tool call as one that the client
 import asyncio
 import sys
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.body import check_sizes
@@ -17,7 +17,6 @@ from dsv4_patch.apis.messages_request import as_chat_request, omits_thinking
 from dsv4_patch.apis.sample_turn import MESSAGES
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
 from dsv4_patch.apis.unsupported import check_chat_fields, check_messages_fields
-from dsv4_patch.chat import RequestError
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
@@ -33,16 +32,13 @@ from dsv4_patch.patches._adapters.serving import (
     HttpApp,
     HttpRequest,
     Serving,
-    default_template_kwargs,
     is_chat_response,
     is_stream,
-    max_counted_tokens,
 )
+from dsv4_patch.patches.frontend._counting import count_prompt
 from dsv4_patch.patches.frontend._declaration import frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
 from dsv4_patch.patches.frontend._probe import fault_in
-from dsv4_patch.patches.frontend._request_body import with_mapped_effort
-from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
 patch = frontend_patch(
     "messages-api",
@@ -114,21 +110,9 @@ async def count_our_prompt(
 
 async def count_tokens(serving: Serving, request: ApiRequest, sent: Json) -> object:
     """Returns the body of the reply, or vllm's object for an error."""
-    writer = cast(PromptWriter, writer_for(serving.model_config))
-    error = await serving._check_model(request)
-    if error:
-        return error
-
-    def count() -> int:
-        body = with_mapped_effort(serving, as_chat_request(sent))
-        conversation = writer.read(body, default_template_kwargs(serving))
-        _, ids = writer.write(conversation, max_counted_tokens(serving), sent.get("cache_salt"))
-        return len(ids)
-
-    try:
-        tokens = await asyncio.to_thread(count)
-    except RequestError as refusal:
-        return serving.create_error_response(str(refusal))
+    tokens = await count_prompt(serving, request, sent, as_chat_request)
+    if not isinstance(tokens, int):
+        return tokens
     return {"input_tokens": tokens, "context_management": {"original_input_tokens": tokens}}
 
 

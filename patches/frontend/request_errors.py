@@ -9,9 +9,16 @@ from typing import Any
 
 from dsv4_patch.apis.errors import with_api_errors
 from dsv4_patch.apis.set_aside import without_set_aside
+from dsv4_patch.apis.unsupported import check_chat_fields
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_options
-from dsv4_patch.patches._adapters.api_requests import ApiRequest, is_chat, is_pydantic, is_responses
+from dsv4_patch.patches._adapters.api_requests import (
+    ApiRequest,
+    given_fields,
+    is_chat,
+    is_pydantic,
+    is_responses,
+)
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.serving import (
     EngineClient,
@@ -24,7 +31,7 @@ from dsv4_patch.patches._servers import speaks_v4
 from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, frontend_patch
 from dsv4_patch.patches.frontend._hooks import before_listening, before_validation, checks_requests
-from dsv4_patch.patches.frontend._reply_room import cut_reply
+from dsv4_patch.patches.frontend._reply_room import cut_reply, wants_a_reply
 from dsv4_patch.patches.frontend._writer import writer_for
 
 patch = frontend_patch(
@@ -61,6 +68,8 @@ async def check_fields(serving: Serving, request: ApiRequest) -> None:
         if is_chat(request) or is_responses(request):
             # The prompt's length is not known yet, but no reply is longer than the window.
             cut_reply(request, serving.model_config.max_model_len)
+        if is_chat(request) and wants_a_reply(request) and writer_for(serving.model_config):
+            check_chat_fields(Field(given_fields(request)), type(request).model_fields)
         await asyncio.to_thread(_check_options, request, serving.model_config.get_vocab_size())
         if vars(request).get("max_tokens", 0) is None:
             # Null is valid here, but it fails an assertion in vllm.

@@ -14,9 +14,11 @@ from dsv4_patch.patches._adapters.responses import (
     ResponsesServing,
     uses_parser_context,
 )
-from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpApp, HttpRequest
+from dsv4_patch.patches._adapters.serving import AsyncMethod, HttpApp, HttpRequest, state_of
+from dsv4_patch.patches.frontend._counting import add_endpoint
 from dsv4_patch.patches.frontend._declaration import SERVING, frontend_patch
-from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
+from dsv4_patch.patches.frontend._hooks import before_listening, edits_body, keep_body, kept_body
+from dsv4_patch.patches.frontend._input_tokens import count_input_tokens
 from dsv4_patch.patches.frontend._probe import fault_in
 from dsv4_patch.patches.frontend._turn import Turn
 
@@ -77,6 +79,12 @@ async def serve_with_our_items(
     from dsv4_patch.patches.frontend._responses import create_response
 
     return await create_response(stock, serving, request, raw_request, sent)
+
+
+@before_listening(patch)
+def add_input_tokens(app: HttpApp) -> None:
+    if state_of(app).get("openai_serving_responses"):
+        add_endpoint(app, "/v1/responses/input_tokens", count_input_tokens)
 
 
 @patch.probes(Moment.APP_BUILT, is_whole_fault=False)

@@ -12,10 +12,12 @@ import pytest
 from devkit.models import TINY_LLAMA, write_model
 from devkit.server import OVERLAY_ON, V4_FLAGS
 from devkit.stacks import stack_sources
+from support.api import message_of_400
 from support.cases import user
 from support.launching import SMALL, api, states_in
 from support.quoting import QUOTINGS, TOOLS
 from support.servers import PROBE_ON_REQUEST, Servers
+from support.three_apis import RESPONSES, ending, in_each_api, put
 
 pytestmark = pytest.mark.weekly
 
@@ -76,3 +78,14 @@ def test_a_quoted_call_stays_in_its_argument(server, stream):
     file = QUOTINGS["a file with a call"]
     turn = server.turn(file.script, tools=TOOLS, stream=stream)
     assert [(call["name"], json.loads(call["arguments"])) for call in turn.calls] == [*file.calls]
+
+
+@in_each_api
+def test_a_reply_is_cut_to_fit_and_an_overflow_is_recognised(server, path):
+    assert sum(ending(path, put(server, path, " a" * 8183, 32_000))[:2]) == 8192
+    assert "Counting stops early" in message_of_400(put(server, path, " a" * 9000, 32_000))
+
+
+def test_the_input_of_a_response_is_counted(server):
+    counted = server.post(f"{RESPONSES}/input_tokens", {"input": "Hi"}).json()
+    assert counted["input_tokens"] == ending(RESPONSES, put(server, RESPONSES, "Hi")).prompt_tokens

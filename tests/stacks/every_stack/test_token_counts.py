@@ -7,9 +7,9 @@ import pytest
 from devkit.server import PREFIX_CACHE, V4_FLAGS
 from support.api import events, message_of_400
 from support.launching import PATCHED, SMALL, api
-from support.three_apis import MESSAGES, ending, put, question
+from support.three_apis import MESSAGES, RESPONSES, ending, put, question
 
-COUNTS = {MESSAGES: f"{MESSAGES}/count_tokens"}
+COUNTS = {MESSAGES: f"{MESSAGES}/count_tokens", RESPONSES: f"{RESPONSES}/input_tokens"}
 each_count = pytest.mark.parametrize("path", COUNTS)
 
 
@@ -28,6 +28,19 @@ def test_a_count_is_that_of_the_prompt_even_past_the_window(synchronous, path):
 @each_count
 def test_a_count_checks_the_model(synchronous, path):
     assert count(synchronous, path, "Hi", model="nobody").status_code == 404
+
+
+def test_a_count_of_input_has_the_tools_and_the_stored_conversation(synchronous):
+    more = {
+        "previous_response_id": put(synchronous, RESPONSES, "Hello").json()["id"],
+        "instructions": "Be brief.",
+        "tools": [{"type": "function", "name": "price", "parameters": {"type": "object"}}],
+    }
+    sent = ending(RESPONSES, put(synchronous, RESPONSES, "Hi", **more)).prompt_tokens
+    counted = count(synchronous, RESPONSES, "Hi", **more).json()
+    assert counted == {"object": "response.input_tokens", "input_tokens": sent}
+    assert count(synchronous, RESPONSES, "Hi", previous_response_id=[]).status_code == 404
+    assert message_of_400(count(synchronous, RESPONSES, [7])).startswith("input[0]")
 
 
 def test_the_limit_on_counting_is_not_called_the_context_length(stack, synchronous):
