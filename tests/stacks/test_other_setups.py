@@ -69,6 +69,9 @@ def test_the_parsers_work_behind_a_jinja_template(image, v4):
         for stream in (False, True):
             assert server.turn(SAID, tools=TOOLS, stream=stream, **THINK) == PARSED
             assert server.turn("So", stream=stream) == Turn(content="So", finish="stop")
+        assert server.turn("So", max_tokens=32_000).content == "So"
+        overflow = server.ask(messages=[user(" a" * 9000)]).json()["error"]
+        assert overflow["code"] == "context_length_exceeded"
 
 
 @pytest.mark.slow

@@ -2,11 +2,14 @@
 
 import json
 
+import httpx2
 import pytest
+from anthropic import Anthropic
+from openai import OpenAI
 
 from dsv4_twin.rehearsed import held, recite
 from support.api import CHAT
-from support.three_apis import RESPONSES, in_each_api, question
+from support.three_apis import MESSAGES, RESPONSES, in_each_api, question
 
 ANSWER = "High tide is at noon, and low tide is at six."
 
@@ -45,11 +48,32 @@ def held_stream(server, path, gate, after_tokens):
     return seen
 
 
+def text_by_the_sdk(path, events):
+    """Plays the events to the stream helper of the API's official client."""
+    names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
+    lines = (
+        f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)
+    )
+    played = httpx2.Response(
+        200, text="".join(lines), headers={"content-type": "text/event-stream"}
+    )
+    player = httpx2.Client(transport=httpx2.MockTransport(lambda _: played), trust_env=False)
+    client = (Anthropic if path == MESSAGES else OpenAI)(api_key="-", http_client=player)
+    if path == RESPONSES:
+        with client.responses.stream(model="", input="") as stream:
+            return stream.get_final_response().output_text
+    if path == MESSAGES:
+        with client.messages.stream(model="", messages=[], max_tokens=1) as stream:
+            return stream.get_final_text()
+    with client.chat.completions.stream(model="", messages=[]) as stream:
+        return stream.get_final_completion().choices[0].message.content
+
+
 @in_each_api
 @pytest.mark.parametrize("after_tokens", [0, 5], ids=["first token", "later"])
 def test_a_silent_stream_gets_events_that_change_nothing(synchronous, tmp_path, path, after_tokens):
     seen = held_stream(synchronous, path, tmp_path / "go", after_tokens)
-    assert "".join(map(text_in, seen)) == ANSWER
+    assert text_by_the_sdk(path, seen) == ANSWER
     if path == CHAT:
         assert len({(event["id"], event["model"], event["object"]) for event in seen}) == 1
     if path == RESPONSES:
