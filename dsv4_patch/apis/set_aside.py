@@ -12,6 +12,7 @@ from typing import Any
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.messages_request import REWRITTEN
 from dsv4_patch.apis.responses_request import LOGPROBS, as_functions, read_responses_request
+from dsv4_patch.chat.request import is_allowed_tools
 
 _KEY = "dsv4_sent"
 
@@ -28,6 +29,10 @@ def set_chat_aside(body: Json) -> None:
         fields = _SetAside({name: body.pop(name) for name in ours})
         # vllm needs these too, but some releases drop a tool's flags or change the choice.
         fields.update(tools=body.get("tools"), tool_choice=body.get("tool_choice"))
+        if is_allowed_tools(body.get("tool_choice")):
+            # vllm rejects this kind of choice. Our prompt lists only the tools that it allows.
+            is_forced = body["tool_choice"]["allowed_tools"].get("mode") == "required"
+            body["tool_choice"] = "required" if is_forced else "auto"
         body.update(messages=_placeholder(), chat_template_kwargs={**options, _KEY: fields})
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from dsv4_patch.chat.content import newest_message, past_reasoning, referenced_tools, text_parts
-from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall
+from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall, Tool
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.json_reader import JsonReader, TooManyValues
 from dsv4_patch.chat.protocol import TASKS
@@ -99,18 +99,45 @@ def _ending(request: Field, last: Field) -> Literal["new_turn", "continue", "clo
 
 
 def _with_tool_choice(conversation: Conversation, choice: Field) -> Conversation:
-    if isinstance(choice.value, Mapping):
-        name = choice["function"]["name"].name()
-        if name not in (tool.name for tool in conversation.all_tools):
-            choice["function"]["name"].refuse("is not one of the tools")
-        return replace(conversation, must_call=True, named_tool=name)
+    known = {tool.name for tool in conversation.all_tools}
+    if is_allowed_tools(choice.value):
+        allowed = choice["allowed_tools"]
+        names = {_chosen_name(each, known) for each in allowed["tools"].items()}
+        conversation, choice = _with_only(conversation, names), allowed["mode"]
+    elif isinstance(choice.value, Mapping):
+        return replace(conversation, must_call=True, named_tool=_chosen_name(choice, known))
     mode = choice.one_of(("auto", "none", "required")) if choice.given else "auto"
     if mode == "none":
-        messages = tuple(message._replace(tools=()) for message in conversation.messages)
-        return replace(conversation, tools=(), messages=messages)
+        return _with_only(conversation, set())
     if mode == "required" and not conversation.all_tools:
         choice.refuse("is required, but there are no tools")
     return replace(conversation, must_call=mode == "required")
+
+
+def is_allowed_tools(choice: object) -> bool:
+    return isinstance(choice, Mapping) and isinstance(choice.get("allowed_tools"), Mapping)
+
+
+def without_force(choice: Any) -> object:
+    """Returns a `tool_choice` that offers the same tools, and forces no call."""
+    if is_allowed_tools(choice):
+        return {**choice, "allowed_tools": {**choice["allowed_tools"], "mode": "auto"}}
+    return "none" if choice == "none" else "auto"
+
+
+def _chosen_name(choice: Field, known: set[str]) -> str:
+    name = choice["function"]["name"]
+    return name.text() if name.name() in known else name.refuse("is not one of the tools")
+
+
+def _with_only(conversation: Conversation, names: set[str]) -> Conversation:
+    """Takes the other tools out of the prompt, since nothing else keeps the model from them."""
+
+    def kept(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+        return tuple(tool for tool in tools if tool.name in names)
+
+    messages = (each._replace(tools=kept(each.tools)) for each in conversation.messages)
+    return replace(conversation, tools=kept(conversation.tools), messages=tuple(messages))
 
 
 def _message(message: Field, reader: JsonReader, is_newest: bool) -> Message:

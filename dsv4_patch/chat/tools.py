@@ -32,10 +32,8 @@ def with_tools_in_place(conversation: Conversation) -> Conversation:
     """Moves each deferred tool to the message that loads it, and lists no tool twice."""
     messages = conversation.messages
     first = tuple(tool for tool in conversation.tools if not tool.is_deferred)
-    if not any(message.tools for message in messages) and len(first) in (
-        0,
-        len(conversation.tools),
-    ):
+    is_mixed = 0 < len(first) < len(conversation.tools)
+    if not is_mixed and not any(message.tools for message in messages):
         # Either nothing is deferred, or the model has no tool with which to load the others.
         return conversation
     deferred = {tool.name: tool for tool in conversation.tools if tool.is_deferred}

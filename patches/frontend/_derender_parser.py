@@ -12,6 +12,7 @@ from dsv4_patch.chat import ReplyContext, Spelling, encode
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.protocol import EOS
 from dsv4_patch.chat.reply import Event, Reply
+from dsv4_patch.chat.request import without_force
 from dsv4_patch.chat.tools import read_tools
 from dsv4_patch.patches._adapters.api_requests import ChatRequest, forces_a_call
 from dsv4_patch.patches._adapters.grammars import gets_call_grammar
@@ -41,8 +42,9 @@ def with_our_parser(derenderer: Derenderer, writer: PromptWriter, turn: Turn) ->
         # `chat_body` removes the messages from the options, and the next choice needs them too.
         own = request.model_copy(update={"chat_template_kwargs": options})
         body = chat_body(derenderer, own, request.messages, tools, {})
-        if body.get("tool_choice") != "none":
-            body["tool_choice"] = "auto" if turn.parses_calls else "none"
+        body["tool_choice"] = (
+            without_force(body.get("tool_choice")) if turn.parses_calls else "none"
+        )
         return encode(writer.read(body, default_template_kwargs(derenderer)), writer.revision).reply
 
     class V4Parser(stock):  # type: ignore[misc]

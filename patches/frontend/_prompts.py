@@ -11,6 +11,7 @@ from dsv4_patch.chat.context_window import Overflow, TooManyTokens
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.options import check_choices
 from dsv4_patch.chat.protocol import THINK_OPEN
+from dsv4_patch.chat.request import without_force
 from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.chat.tools import read_tools
 from dsv4_patch.patches._adapters.api_requests import (
@@ -78,9 +79,9 @@ async def _write(
     parses_reply = turn is not None and turn.parses_reply
     set_aside = turn.set_aside if turn else {}
     body = chat_body(handler, request, messages, options.get("tool_dicts"), set_aside)
-    if not parses_reply and body.get("tool_choice") != "none":
+    if not parses_reply:
         # The parser that reads the reply has its own way to force a call.
-        body.pop("tool_choice", None)
+        body["tool_choice"] = without_force(body.get("tool_choice"))
     # A prompt may be too long if it is only counted, as by /tokenize, or if it will be truncated.
     window = handler.model_config.max_model_len if wants_a_reply(request) else None
     limit = window if truncation(request) is None else None

@@ -11,7 +11,7 @@ from support.api import CHAT, Turn, message_of_400
 from support.cases import assistant, past_call, result, tool, user
 from support.field import field_requests
 from support.launching import PATCHED, SMALL, api
-from support.three_apis import MESSAGES, RESPONSES, ending, whole_and_streamed
+from support.three_apis import MESSAGES, RESPONSES, ending, put, whole_and_streamed
 
 TOOLS = [tool("price", item="string"), tool("write", text="string")]
 TEA = block(invoke("price", item="tea"))
@@ -145,6 +145,19 @@ def test_a_forced_turn_replays_token_for_token(production, choice, thinking):
     ]
     so_far = reply["prompt_token_ids"] + first["token_ids"]
     assert production.prompt_ids(messages=history, **options)[: len(so_far)] == so_far
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_narrow_the_list_in_chat_and_in_responses(production, mode):
+    price = {"type": "function", "function": {"name": "price"}}
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [price]}}
+    expected = production.prompt_ids(tools=TOOLS[:1], tool_choice=mode)
+    assert production.prompt_ids(tools=TOOLS, tool_choice=allowed) == expected
+
+    flat = [{"type": "function", **each["function"]} for each in TOOLS]
+    choice = {"type": "allowed_tools", "mode": mode, "tools": flat[:1]}
+    reply = put(production, RESPONSES, "Hello", tools=flat, tool_choice=choice)
+    assert ending(RESPONSES, reply).prompt_tokens == len(expected)
 
 
 def test_the_field_request_that_requires_a_call_thinks_and_replays(production):
