@@ -22,9 +22,9 @@ _WRAPPER_TAGS = {
 }
 # These tags are ordinary text, and the format has no escapes. So if a message contains a closing
 # tag, we tokenise it in two halves. It then has different ids from the real tag.
-_RESULT_CLOSER = ("</to", "ol_result>")
-_REMINDER_CLOSER = ("</sys", "tem-reminder>")
-_STRING_ATTRIBUTE = ('" str', 'ing="')
+_RESULT_CLOSER = re.compile("</to(?=ol_result>)")
+_EITHER_CLOSER = re.compile("</(?:to(?=ol_result>)|sys(?=tem-reminder>))")
+_STRING_ATTRIBUTE = re.compile('" str(?=ing=")')
 # Separates two pieces of text that must be tokenised apart.
 _CUT = Marker()
 _json = json.JSONEncoder(ensure_ascii=False).encode
@@ -62,18 +62,13 @@ class _Encoder:
         """Writes one of the format's fixed strings. Its markers become control tokens."""
         self._pieces += _pieces_of(fixed)
 
-    def _text_with_split_tags(self, tags: Sequence[tuple[str, str]], text: str) -> None:
-        """Writes text, and splits each of these tags in it into the two given halves."""
-        for head, tail in tags:
-            if head + tail in text:
-                others = [tag for tag in tags if tag != (head, tail)]
-                start = 0
-                while (found := text.find(head + tail, start)) >= 0:
-                    self._text_with_split_tags(others, text[start : found + len(head)])
-                    self._pieces.append(_CUT)
-                    start = found + len(head)
-                return self._text_with_split_tags(others, text[start:])
-        return self._text(text)
+    def _text_with_split_tags(self, first_halves: re.Pattern[str], text: str) -> None:
+        """Writes text, and splits each of these tags in it after its first half."""
+        start = 0
+        for half in first_halves.finditer(text):
+            self._pieces += (text[start : half.end()], _CUT)
+            start = half.end()
+        self._text(text[start:])
 
     def _preamble(self, systems: list[Message]) -> None:
         conversation = self._conversation
@@ -136,7 +131,7 @@ class _Encoder:
         next_result = iter(results)
         # Agents write reminders into plain user messages. Those must keep their usual ids.
         has_wrappers = any(message.role in _WRAPPER_TAGS for message in turn)
-        closers = (_RESULT_CLOSER, _REMINDER_CLOSER) if has_wrappers else (_RESULT_CLOSER,)
+        closers = _EITHER_CLOSER if has_wrappers else _RESULT_CLOSER
         blocks = (next(next_result) if each.role == "tool" else each for each in turn)
         shown = (block for block in blocks if block.content or block.role == "tool")
         for index, block in enumerate(shown):
@@ -173,7 +168,7 @@ class _Encoder:
         for key, value in call.arguments.items():
             is_string = isinstance(value, str)
             self._markup(f"<{protocol.DSML}parameter")
-            self._text_with_split_tags([_STRING_ATTRIBUTE], f' name="{key}')
+            self._text_with_split_tags(_STRING_ATTRIBUTE, f' name="{key}')
             self._text('" string="true">' if is_string else '" string="false">')
             self._text(value if is_string else _json(value))
             self._markup(f"</{protocol.DSML}parameter>\n")
