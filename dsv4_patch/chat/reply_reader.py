@@ -29,6 +29,8 @@ class ReplyOptions:
     holds_calls: bool = False
     # The text that earlier requests generated, if the proxy resumes the reply instead.
     resumed: str = ""
+    # Arguments are sent in pieces of at least this many characters, until their call ends.
+    least_arguments: int = 0
     # Gets what became of each call, once the reply has ended.
     on_end: Callable[[list[Outcome]], None] = lambda outcomes: None
 
@@ -45,11 +47,25 @@ class ReplyReader:
         self._held_calls: list[Event] = []
         # The kind of event that last passed unchanged. More events of this kind skip the filter.
         self._last_passed: Part | None = None
+        self._held_arguments = ""
         # The events that the earlier requests of a resumed reply have sent already.
-        self.earlier = self.read(options.resumed, None, None) if options.resumed else []
+        self.earlier = self._events_of(options.resumed, None, None) if options.resumed else []
 
     def read(self, text: str, finish_reason: str | None, stop_reason: object) -> list[Event]:
         """Parses the next text, given the finish reason and stop reason from the engine."""
+        events = self._events_of(text, finish_reason, stop_reason)
+        if not (finish_reason or events):
+            return events
+        if not finish_reason and len(events) == 1 and events[0].part is Part.ARGUMENTS:
+            self._held_arguments += events.pop().text
+            if len(self._held_arguments) < self._options.least_arguments:
+                return events
+        if self._held_arguments:
+            events.insert(0, Event(Part.ARGUMENTS, self._held_arguments))
+            self._held_arguments = ""
+        return events
+
+    def _events_of(self, text: str, finish_reason: str | None, stop_reason: object) -> list[Event]:
         events = self._parser.feed(text)
         if finish_reason:
             self.is_recomputed = self._options.may_be_recomputed and stop_reason == RECOMPUTED

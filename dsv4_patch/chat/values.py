@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from itertools import accumulate
+from json.encoder import encode_basestring
 from typing import NoReturn
 
 WRAPPER_KEYS = ("arguments", "input")
@@ -34,7 +35,7 @@ _IN_STRING = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["'\\/bfnrt])|[
 
 def escape(text: str) -> str:
     """Escapes text for use inside a JSON string. A string can be escaped piece by piece."""
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    return encode_basestring(text)[1:-1]
 
 
 def refuse_constant(constant: str) -> NoReturn:

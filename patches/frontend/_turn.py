@@ -36,6 +36,8 @@ from dsv4_patch.patches.frontend._writer import writer_for
 
 _Serving = TypeVar("_Serving", bound=EngineServing)
 _CURRENT: ContextVar["Turn | None"] = ContextVar("dsv4_turn", default=None)
+# Sending a chunk costs several times as much as parsing a token, and nobody reads arguments live.
+_LEAST_ARGUMENTS = 32
 
 
 @dataclass
@@ -106,6 +108,7 @@ class Turn:
             echo=generation.echo if wants_echo(request) else "",
             may_be_recomputed=self.may_recompute and RECOMPUTED not in stop_strings(request),
             resumed=generation.resumed_text,
+            least_arguments=_LEAST_ARGUMENTS,
         )
 
     def options_for(

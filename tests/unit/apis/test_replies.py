@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
 
@@ -170,3 +171,26 @@ def assert_same(parts, kinds, whole):
     assert ("".join(thoughts), "".join(texts)) == (whole.reasoning or "", whole.content or "")
     assert list(filter(is_json, calls)) == [call["arguments"] for call in whole.calls]
     return calls
+
+
+def test_gathering_arguments_gives_fewer_events_that_add_up_to_the_same(rng):
+    context = ReplyContext(tools=(Tool("tide", "", {}),))
+    output = block(invoke("tide", port="Hull & " * 100, days=3), invoke("tide", port="Wick"))
+
+    def events(least, text, ending, resumed=""):
+        options = {"least_arguments": least, "may_be_recomputed": True, "resumed": resumed}
+        reader = ReplyReader(ReplyOptions(context, (), **options))
+        found = [event for delta in text for event in reader.read(delta, None, None)]
+        return found + reader.read("", *ending)
+
+    def joined(found):
+        runs = groupby(found, key=lambda event: event.part)
+        return [(part, "".join(event.text for event in run)) for part, run in runs]
+
+    stop = ("stop", None)
+    assert len(events(32, output, stop)) * 10 < len(events(0, output, stop))
+    for cut in rng.sample(range(len(output)), 40):
+        head, rest, limit = output[:cut], output[cut:], ("length", None)
+        assert joined(events(32, head, limit)) == joined(events(0, head, limit))
+        in_two = events(32, head, ("stop", "recomputed")) + events(32, rest, stop, resumed=head)
+        assert joined(in_two) == joined(events(0, output, stop))
