@@ -1,4 +1,4 @@
-"""Parses JSON request bodies in a thread, because FastAPI would parse them on the event loop.
+"""Parses large JSON request bodies in a thread, because FastAPI would parse them on the event loop.
 
 The middleware parses the body, and gives FastAPI `{}` in its place. `json_body` then copies the
 parsed fields into that empty object.
@@ -6,7 +6,9 @@ parsed fields into that empty object.
 
 import asyncio
 import reprlib
-from typing import Any
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.asgi import App, Receive, Send
@@ -17,6 +19,10 @@ from dsv4_patch.patches._adapters.serving import HttpRequest
 _PARSED_BODY = "dsv4.body"
 _ERROR_HANDLERS = "starlette.exception_handlers"
 _MAX_ERRORS_SHOWN = 8
+# Checking a body of this size seldom takes longer than handing it to a thread.
+_SMALL_BODY_BYTES = 32 << 10
+_HAS_SMALL_BODY = ContextVar("dsv4_has_small_body", default=False)
+_Result = TypeVar("_Result")
 
 
 def reading_bodies(router: App) -> App:
@@ -36,9 +42,16 @@ def reading_bodies(router: App) -> App:
 
         if _ERROR_HANDLERS in scope:
             _shorten_validation_errors(scope)
+        # A request may inherit its context from an earlier one on its connection.
+        _HAS_SMALL_BODY.set(False)
         await router(scope, receive_checked, send)
 
     return serve
+
+
+async def in_thread_if_large(work: Callable[..., _Result], *args: Any) -> _Result:
+    """Runs work whose cost is linear in the size of the request's body."""
+    return work(*args) if _HAS_SMALL_BODY.get() else await asyncio.to_thread(work, *args)
 
 
 async def json_body(raw_request: HttpRequest) -> Any:
@@ -69,8 +82,9 @@ async def _read(scope: Json, receive: Receive) -> Json:
         size, has_more = size + len(chunks[-1]), message.get("more_body", False)
         if size > MAX_BODY_BYTES:
             raise HTTPException(413, f"body: must be at most {MAX_BODY_BYTES >> 20} MiB")
+    _HAS_SMALL_BODY.set(size <= _SMALL_BODY_BYTES)
     try:
-        scope[_PARSED_BODY] = await asyncio.to_thread(read_body, chunks)
+        scope[_PARSED_BODY] = await in_thread_if_large(read_body, chunks)
     except RequestError as error:
         raise HTTPException(400, str(error)) from None
     return {"type": "http.request", "body": b"{}"}

@@ -1,6 +1,5 @@
 """Decorators that run a patch's code early in the handling of each HTTP request."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any
@@ -19,7 +18,7 @@ from dsv4_patch.patches._adapters.serving import (
 )
 from dsv4_patch.patches._seams import SERVE_HTTP
 from dsv4_patch.patches._servers import speaks_v4
-from dsv4_patch.patches.frontend._body_reader import json_body
+from dsv4_patch.patches.frontend._body_reader import in_thread_if_large, json_body
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION, SERVING, SERVING_CHAT
 from dsv4_patch.patches.frontend._writer import writer_for
 
@@ -54,19 +53,19 @@ def before_validation(patch: Patch) -> Callable[[HttpHook], None]:
 
 
 def edits_body(patch: Patch, *paths: str) -> Callable[[BodyEdit], None]:
-    """Decorates a function that edits the bodies that are sent to these paths, in a thread.
+    """Decorates a function that edits the bodies that are sent to these paths.
 
     The function runs only on servers whose prompts we write.
     """
 
     def declare(edit: BodyEdit) -> None:
         @before_validation(patch)
-        async def edit_in_a_thread(raw_request: HttpRequest) -> None:
+        async def edit_if_ours(raw_request: HttpRequest) -> None:
             is_ours = writer_for(raw_request.app.state.vllm_config.model_config)
             if is_ours and raw_request.scope["route"].path in paths:
                 body = await json_body(raw_request)
                 if isinstance(body, dict):
-                    await asyncio.to_thread(edit, body, raw_request)
+                    await in_thread_if_large(edit, body, raw_request)
 
     return declare
 

@@ -4,7 +4,6 @@ Depending on the release, vllm's own translation drops thinking blocks, the ids 
 late system messages. It also reports a cut-off tool call as one that the client should run.
 """
 
-import asyncio
 import sys
 from functools import cache
 from typing import Any
@@ -35,6 +34,7 @@ from dsv4_patch.patches._adapters.serving import (
     is_chat_response,
     is_stream,
 )
+from dsv4_patch.patches.frontend._body_reader import in_thread_if_large
 from dsv4_patch.patches.frontend._counting import count_prompt
 from dsv4_patch.patches.frontend._declaration import frontend_patch
 from dsv4_patch.patches.frontend._hooks import edits_body, keep_body, kept_body
@@ -75,7 +75,7 @@ async def serve_as_chat(
     chat = raw_request.app.state.openai_serving_chat
     try:
         is_omitted = omits_thinking(sent)
-        chat_request = await asyncio.to_thread(_chat_request, serving, request, sent)
+        chat_request = await in_thread_if_large(_chat_request, serving, request, sent)
         response = await chat.create_chat_completion(chat_request, raw_request)
     except (ValueError, front_end().client_error) as error:
         # The routers of older releases would answer with a 500.

@@ -1,6 +1,5 @@
 """Rejects a malformed request with a 400 that names the field, before it can reach the engine."""
 
-import asyncio
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
@@ -28,7 +27,7 @@ from dsv4_patch.patches._adapters.serving import (
 )
 from dsv4_patch.patches._middleware import add_innermost, add_outermost
 from dsv4_patch.patches._servers import speaks_v4
-from dsv4_patch.patches.frontend._body_reader import json_body, reading_bodies
+from dsv4_patch.patches.frontend._body_reader import in_thread_if_large, json_body, reading_bodies
 from dsv4_patch.patches.frontend._declaration import INPUT_PROCESSOR, frontend_patch
 from dsv4_patch.patches.frontend._hooks import before_listening, before_validation, checks_requests
 from dsv4_patch.patches.frontend._reply_room import cut_reply, wants_a_reply
@@ -70,7 +69,7 @@ async def check_fields(serving: Serving, request: ApiRequest) -> None:
             cut_reply(request, serving.model_config.max_model_len)
         if is_chat(request) and wants_a_reply(request) and writer_for(serving.model_config):
             check_chat_fields(Field(given_fields(request)), type(request).model_fields)
-        await asyncio.to_thread(_check_options, request, serving.model_config.get_vocab_size())
+        await in_thread_if_large(_check_options, request, serving.model_config.get_vocab_size())
         if vars(request).get("max_tokens", 0) is None:
             # Null is valid here, but it fails an assertion in vllm.
             default = type(request).model_fields["max_tokens"].default
