@@ -20,6 +20,12 @@ _TOO_LARGE_TO_COUNT = re.compile(
 )
 
 
+def is_overflow(message: str) -> bool:
+    """Whether this is the message of an overflow, before or after it is reworded."""
+    is_worded = message.startswith("prompt is too long: ") or _FROM_VLLM.match(message)
+    return bool(is_worded or overflow_tokens(message) or _TOO_LARGE_TO_COUNT.match(message))
+
+
 def for_anthropic(message: str, window: int) -> str:
     """Rewords the message of an overflow. Any other message stays as it is."""
     if tokens := overflow_tokens(message):

@@ -1,7 +1,8 @@
 """Sorts requests by their API, and refusals by their cause. No name comes from a client."""
 
-import re
 from http import HTTPStatus
+
+from dsv4_patch.apis.overflow import is_overflow
 
 _API_BY_PATH = {
     "/v1/chat/completions": "chat_completions",
@@ -15,15 +16,10 @@ _CAUSE_BY_STATUS: dict[int, str] = {
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "too_large",
     HTTPStatus.TOO_MANY_REQUESTS: "rate_limited",
 }
-# An error may quote the request, so only the start of its message counts.
-_CAUSE_BY_MESSAGE = {
-    "context_length": re.compile(r"[\w :'’]{0,40}(?:maximum context length|prompt is too long)"),
-    "image": re.compile("Could not process image"),
-}
 
 CHAT_APIS = tuple(_API_BY_PATH.values())
 APIS = (*CHAT_APIS, "other")
-CAUSES = (*_CAUSE_BY_MESSAGE, *dict.fromkeys(_CAUSE_BY_STATUS.values()), "invalid")
+CAUSES = ("context_length", "image", *dict.fromkeys(_CAUSE_BY_STATUS.values()), "invalid")
 
 
 def api_of(path: str) -> str:
@@ -32,5 +28,9 @@ def api_of(path: str) -> str:
 
 
 def cause_of(status: int, message: str) -> str:
-    by_message = (cause for cause, words in _CAUSE_BY_MESSAGE.items() if words.match(message))
-    return _CAUSE_BY_STATUS.get(status) or next(by_message, "invalid")
+    if status in _CAUSE_BY_STATUS:
+        return _CAUSE_BY_STATUS[status]
+    if is_overflow(message):
+        return "context_length"
+    # An error may quote the request, so only the start of its message counts.
+    return "image" if message.startswith("Could not process image") else "invalid"

@@ -17,14 +17,19 @@ from support.launching import PATCHED, SMALL, api
 TIDE = tool("tide", port="string")["function"]
 HULL = invoke("tide", port="Hull")
 APIS = {"chat_completions": CHAT, "messages": "/v1/messages", "responses": "/v1/responses"}
+IMAGES = {
+    "chat_completions": {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}},
+    "messages": {"type": "image", "source": {"type": "base64", "data": "AA=="}},
+    "responses": {"type": "input_image", "image_url": "data:image/png;base64,AA=="},
+}
 SERIES = re.compile(r"^dsv4_patch_(tool_calls|refusals|token_cache)_?(\w*)(?:{(.*)})? (\S+)$", re.M)
 each_api = pytest.mark.parametrize("name", APIS)
 
 
 def body_of(server, name, text, limit=200, **fields):
     if name == "responses":
-        own = {"input": text, "tools": [{"type": "function", **TIDE}], "max_output_tokens": limit}
-        own["reasoning"] = {"effort": "none"}
+        own = {"input": [user(text)], "max_output_tokens": limit, "reasoning": {"effort": "none"}}
+        own["tools"] = [{"type": "function", **TIDE}]
     else:
         own = {"messages": [user(text)], "max_tokens": limit, "thinking": {"type": "disabled"}}
         as_messages = {"name": "tide", "input_schema": TIDE["parameters"]}
@@ -73,11 +78,13 @@ def test_each_refusal_counts_once_by_its_cause(synchronous, name, stream):
     with increase(synchronous, "refusals") as found:
         for words in (9_000, 90_000):
             post("tide " * words, stream=stream)
+        post([IMAGES[name]], stream=stream)
         post(model="Could not process image", stream=stream)
         post(temperature="maximum context length", stream=stream)
         synchronous.post(APIS[name], b"{")
         post(stream=stream).raise_for_status()
-    assert found == {(name, "context_length"): 2, (name, "not_found"): 1, (name, "invalid"): 2}
+    expected = {"context_length": 2, "image": 1, "not_found": 1, "invalid": 2}
+    assert found == {(name, cause): count for cause, count in expected.items()}
 
 
 def test_no_path_becomes_a_label(synchronous):
