@@ -60,7 +60,9 @@ def test_the_probes_need_no_key_and_leave_no_trace(servers):
     watched = ("--enable-log-requests", "--enable-log-outputs", "--enable-server-load-tracking")
     flags = (*SMALL, *V4_FLAGS, *watched, "--api-key", "secret", *PROBE_ON_REQUEST)
     variables = OVERLAY_ON | {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
-    counted = re.compile(r'handler="/v1/|^vllm:request_success_total.* [1-9]', re.MULTILINE)
+    counted = re.compile(
+        r'handler="/v1/|^(vllm:request_success|dsv4_patch_\w+)_total.* [1-9]', re.MULTILINE
+    )
     with api(servers.image, servers.v4, flags, variables) as server:
 
         def traces():
