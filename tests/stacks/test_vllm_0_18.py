@@ -12,10 +12,12 @@ import pytest
 from devkit.models import TINY_LLAMA, write_model
 from devkit.server import OVERLAY_ON, V4_FLAGS
 from devkit.stacks import stack_sources
+from dsv4_twin.rehearsed import block, invoke
 from support.api import message_of_400
 from support.cases import user
 from support.launching import SMALL, api, states_in
 from support.quoting import QUOTINGS, TOOLS
+from support.responses import EVERY_KIND, answer_to, respond
 from support.servers import PROBE_ON_REQUEST, Servers
 from support.three_apis import RESPONSES, ending, in_each_api, put
 
@@ -89,3 +91,17 @@ def test_a_reply_is_cut_to_fit_and_an_overflow_is_recognised(server, path):
 def test_the_input_of_a_response_is_counted(server):
     counted = server.post(f"{RESPONSES}/input_tokens", {"input": "Hi"}).json()
     assert counted["input_tokens"] == ending(RESPONSES, put(server, RESPONSES, "Hi")).prompt_tokens
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_responses_has_kinds_of_tools_that_this_images_openai_package_lacks(server, stream):
+    script = block(invoke("tool_search", query="cups"), invoke("shop__price", item="tea"))
+    options = {"tools": EVERY_KIND, "stream": stream}
+    options["reasoning"] = {"effort": "high", "summary": "auto"}
+    first = respond(server, f"Hm.</think>{script}", **options)
+    thought, search, price = first["output"]
+    assert (thought["summary"][0]["text"], search["arguments"]) == ("Hm.", {"query": "cups"})
+    assert (price["namespace"], first["tools"]) == ("shop", EVERY_KIND)
+    items = [user("Go."), *first["output"], answer_to(search), answer_to(price)]
+    late = {"script": "Hm.</think>" + block(invoke("late", item="cup"))}
+    assert respond(server, input=items, vllm_xargs=late, **options)["output"][-1]["name"] == "late"
