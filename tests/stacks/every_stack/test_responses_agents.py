@@ -97,8 +97,13 @@ def test_the_openai_client_calls_and_answers_every_kind_of_tool(synchronous, str
         ({"type": "custom", "name": "patch"}, PATCH, ITEMS[0]),
         ({"type": "function", "name": "price"}, invoke("shop__price", item="tea"), ITEMS[1]),
         ({"type": "shell"}, invoke("shell", commands=["ls"], timeout_ms=5), ITEMS[4]),
+        (
+            {"type": "allowed_tools", "mode": "required", "tools": [{"type": "tool_search"}]},
+            invoke("tool_search", query="cups"),
+            ITEMS[3],
+        ),
     ],
-    ids=["custom", "namespaced", "shell"],
+    ids=["custom", "namespaced", "shell", "allowed"],
 )
 def test_any_kind_of_tool_can_be_forced(production, choice, script, item, stream):
     options = {"tools": EVERY_KIND, "tool_choice": choice, "stream": stream}
@@ -250,4 +255,6 @@ def test_the_render_endpoint_writes_the_same_prompt(stack, production):
     items = [user("Go."), *calls, *map(answer_to, calls)]
     body = {"model": production.model, "input": items, "tools": EVERY_KIND, **THINK}
     assert len(production.post(path, body).json()["token_ids"]) == input_tokens(production, **body)
+    forced = body | {"tool_choice": {"type": "custom", "name": "patch"}}
+    assert production.post(path, forced).json()["sampling_params"]["structured_outputs"]
     assert "conversation" in message_of_400(production.post(path, body | {"conversation": "c"}))

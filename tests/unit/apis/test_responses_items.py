@@ -208,6 +208,12 @@ def test_a_tool_in_a_namespace_can_be_chosen(spelling):
     assert prompt_of(tools=EVERY_KIND, tool_choice=choice).reply.named_tool == "shop__price"
 
 
+def test_allowed_tools_can_be_of_any_kind():
+    allowed = [{"type": "namespace", "name": "shop"}, {"type": "shell"}, {"type": "web_search"}]
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": allowed}
+    assert names(tools=EVERY_KIND, tool_choice=choice) == ["shop__price", "shop__note", "shell"]
+
+
 def test_a_conversation_from_openai_goes_on():
     cipher = "gAAAAAB" + "x" * 99
     summary = [{"type": "summary_text", "text": "I search."}]
