@@ -168,13 +168,18 @@ def engine_of(handler: ModelHandler) -> EngineClient | None:
     return getattr(handler, "engine_client", None)
 
 
+def unified_parser(handler: ModelHandler) -> type | None:
+    """Returns the class that holds both parsers, from vllm 0.20.0. Chat calls it `parser_cls`."""
+    return getattr(handler, "parser_cls", None) or getattr(handler, "parser", None)
+
+
 def parser_names(handler: ModelHandler) -> tuple[str, str]:
     """Returns the lower-case class names of the tool parser and the reasoning parser, or "".
 
-    From vllm 0.20.0 one class holds both: `parser_cls` for chat, and `parser` elsewhere. Before
-    that, they are the handler's `tool_parser` and `reasoning_parser`, or `reasoning_parser_cls`.
+    Before vllm 0.20.0 they are the handler's `tool_parser` and `reasoning_parser`, or
+    `reasoning_parser_cls`.
     """
-    unified = getattr(handler, "parser_cls", None) or getattr(handler, "parser", None)
+    unified = unified_parser(handler)
     tools, reasoning = (
         getattr(unified, f"{kind}_cls", None)
         if unified

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, cast
 
@@ -9,16 +10,20 @@ from dsv4_patch.apis import Json
 from dsv4_patch.chat import RequestError
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.seams import Seam, Symbol
-from dsv4_patch.patches._adapters.api_requests import ApiRequest
+from dsv4_patch.patches._adapters.api_requests import ApiRequest, ToolRequest
+from dsv4_patch.patches._adapters.grammars import strictness_of
 from dsv4_patch.patches._adapters.serving import (
     HttpApp,
     HttpRequest,
     Serving,
     default_template_kwargs,
     max_counted_tokens,
+    unified_parser,
 )
+from dsv4_patch.patches.frontend._call_grammar import call_grammar
 from dsv4_patch.patches.frontend._declaration import BEFORE_VALIDATION
 from dsv4_patch.patches.frontend._request_body import with_mapped_effort
+from dsv4_patch.patches.frontend._turn import Turn
 from dsv4_patch.patches.frontend._writer import PromptWriter, writer_for
 
 
@@ -27,10 +32,17 @@ async def count_prompt(
 ) -> Any:
     """Returns the length of the prompt for the body `sent`, or vllm's object for an error."""
     writer = cast(PromptWriter, writer_for(serving.model_config))
+    turn = Turn.of(serving, is_forced=False)
 
     def count() -> int:
         body = with_mapped_effort(serving, as_chat(sent))
         conversation = writer.read(body, default_template_kwargs(serving))
+        if conversation.must_call and turn.parses_reply and turn.grammar_config:
+            # The end of the prompt depends on whether a grammar forces the call.
+            strictness = strictness_of(unified_parser(serving))
+            asked = cast(ToolRequest, request)
+            grammar = call_grammar(conversation, asked, turn.grammar_config, strictness)
+            conversation = replace(conversation, has_call_grammar=bool(grammar))
         _, ids = writer.write(conversation, max_counted_tokens(serving), sent.get("cache_salt"))
         return len(ids)
 

@@ -25,6 +25,14 @@ def test_a_count_is_that_of_the_prompt_even_past_the_window(synchronous, path):
     assert count(synchronous, path, " tea" * 9001).json()["input_tokens"] == sent + 9000
 
 
+@pytest.mark.parametrize("thinking", ["adaptive", "disabled"])
+def test_a_count_has_the_ending_of_a_forced_call(synchronous, thinking):
+    tools = [{"name": "get_weather", "input_schema": {"type": "object"}}]
+    more = {"tools": tools, "tool_choice": {"type": "any"}, "thinking": {"type": thinking}}
+    sent = ending(MESSAGES, put(synchronous, MESSAGES, "Hi", 1, **more)).prompt_tokens
+    assert count(synchronous, MESSAGES, "Hi", **more).json()["input_tokens"] == sent
+
+
 @each_count
 def test_a_count_checks_the_model(synchronous, path):
     assert count(synchronous, path, "Hi", model="nobody").status_code == 404
