@@ -81,7 +81,8 @@ class ResponsesKeepAlive(KeepAlive):
 
     def _renumbered(self, line: re.Match[bytes]) -> bytes:
         event = json.loads(line[1])
-        event["sequence_number"] += self._added
+        if "sequence_number" in event:
+            event["sequence_number"] += self._added
         return f"{DATA}{compact_json(event)}".encode()
 
 
