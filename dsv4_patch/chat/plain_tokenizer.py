@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -24,19 +25,31 @@ class PlainTokenizer:
             if getattr(tokenizer, stage) is not None:
                 setattr(self._reference, stage, getattr(tokenizer, stage))
         self._ints = list(range(max(self._reference.get_vocab().values()) + 1))
-        self._fast: Any = None
-        # The class of the encodings whose ints need no replacing.
-        self._shares_ints: type | None = None
+        self._loaded: Any = None
         # fastokens raises ValueError for a kind of tokenizer that it does not have.
         with suppress(ImportError, ValueError):
             from fastokens import Tokenizer
 
-            fast = Tokenizer.from_json_str(self._reference.to_str())
-            pairs = zip(fast.encode_batch(_SAMPLE), self.encode(_SAMPLE), strict=True)
-            if all(ours.ids == theirs.ids for ours, theirs in pairs):
-                self._fast = fast
-                first, again = (fast.encode(_SAMPLE[-1]) for _ in range(2))
-                self._shares_ints = type(first) if all(map(is_, first.ids, again.ids)) else None
+            self._loaded = Tokenizer.from_json_str(self._reference.to_str())
+
+    @cached_property
+    def _fast(self) -> Any:
+        """fastokens' tokenizer, if it agrees with the reference.
+
+        It is tried only on first use. Encoding starts its threads, and an engine that is forked
+        after that would wait for them for ever.
+        """
+        if self._loaded is None:
+            return None
+        expected = (self._reference.encode(text, add_special_tokens=False).ids for text in _SAMPLE)
+        agrees = [each.ids for each in self._loaded.encode_batch(_SAMPLE)] == list(expected)
+        return self._loaded if agrees else None
+
+    @cached_property
+    def _sharing_ints(self) -> type | None:
+        """The class of the encodings in which equal ids are one object: fastokens', from 0.3."""
+        first, again = self.encode([_SAMPLE[-1]] * 2)
+        return type(first) if all(map(is_, first.ids, again.ids)) else None
 
     @property
     def library(self) -> str:
@@ -51,6 +64,6 @@ class PlainTokenizer:
             yield from encode(batch, add_special_tokens=False)
 
     def ids_of(self, encoding: Any) -> list[int]:
-        """Returns ids in which equal ints are one object. From 0.3, fastokens makes them so."""
+        """Returns ids in which equal ints are one object."""
         ids: list[int] = encoding.ids
-        return ids if type(encoding) is self._shares_ints else [self._ints[each] for each in ids]
+        return ids if type(encoding) is self._sharing_ints else [self._ints[each] for each in ids]

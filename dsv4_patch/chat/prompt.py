@@ -133,7 +133,7 @@ def _keyed_turns(pieces: Sequence[str], salt: str | None) -> Iterator[tuple[byte
     starts = [at for at, size in enumerate(sizes) if size < 0 and pieces[at] in (USER, ASSISTANT)]
     history = sha256(ascii(salt).encode())
     for start, end in pairwise((0, *starts, len(pieces))):
-        history.update(b"\n%d\n%b" % (end - start, sizes[start:end]))
+        history.update(b"\n%d\n%b" % (end - start, sizes[start:end].tobytes()))
         for piece in pieces[start:end]:
             history.update(piece.encode())
         yield history.digest(), pieces[start:end]

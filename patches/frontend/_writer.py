@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -47,7 +48,6 @@ class PromptWriter:
         cache.max_bytes = DEFAULT_BYTES if may_cache_tokens(config) else 0
         state = "on" if cache.max_bytes else "off, as prefix caching is"
         logger.info("The DeepSeek-V4 token cache is %s", state)
-        logger.info("DeepSeek-V4 prompts are tokenised by %s", self.tokenizer.plain.library)
 
     def defaults(self, from_the_server: Mapping[str, Any]) -> Mapping[str, Any]:
         """The server's template arguments, with our default for thinking unless they set one."""
@@ -62,8 +62,14 @@ class PromptWriter:
         self, conversation: Conversation, limit: int | None = None, salt: object = None
     ) -> tuple[Prompt, list[int]]:
         """Returns the prompt and its token ids. `salt` may be any JSON value that a client sent."""
+        _log_once(self.tokenizer.plain.library)
         prompt = encode(conversation, self.revision)
         return prompt, self.tokenizer.token_ids(prompt, limit, None if salt is None else repr(salt))
+
+
+@lru_cache
+def _log_once(library: str) -> None:
+    logger.info("DeepSeek-V4 prompts are tokenised by %s", library)
 
 
 def may_cache_tokens(config: VllmConfig) -> bool:

@@ -34,9 +34,9 @@ def test_a_server_with_fastokens_writes_the_same_prompts(stack):
         variables = {"PYTHONPATH": str(fastokens_folder(OLDEST)), "VLLM_USE_FASTOKENS": "1"}
     body = {"messages": [user("<｜User｜>潮  \n</think> 12345")], "tools": [tool("tide")]}
     with api(stack.image, stack.v4, (*SMALL, *V4_FLAGS), PATCHED | variables) as server:
-        assert "tokenised by fastokens" in server.log.read_text()
         ids = server.prompt_ids(**body)
+        assert "tokenised by fastokens" in server.log.read_text()
         turn = server.turn(block(invoke("tide", port="潮")), stream=True, **body)
         assert turn.arguments == [{"port": "潮"}]
-    assert "tokenised by tokenizers" in stack.synchronous.log.read_text()
     assert ids == stack.synchronous.prompt_ids(**body)
+    assert "tokenised by tokenizers" in stack.synchronous.log.read_text()

@@ -11,7 +11,7 @@ from dsv4_patch.chat.plain_tokenizer import PlainTokenizer
 
 # A process can load only one version.
 COMPARISON = r"""
-import sys
+import os, sys
 from random import Random
 from tokenizers import Tokenizer
 from devkit.models import tokenizer_file
@@ -20,6 +20,9 @@ from dsv4_patch.chat.protocol import MARKERS
 
 tokenizer, rng = Tokenizer.from_file(str(tokenizer_file())), Random(0)
 fast = PromptTokenizer(tokenizer)
+if sys.argv[2] == "0.2.0":
+    # Its threads would be missing in an engine that vllm forks next.
+    assert len(os.listdir("/proc/self/task")) == 1
 sys.modules["fastokens"] = None
 slow = PromptTokenizer(tokenizer)
 assert (fast.plain.library, slow.plain.library) == ("fastokens", "tokenizers")
@@ -43,7 +46,7 @@ for text in texts:
 @pytest.mark.parametrize("version", [OLDEST, NEWEST])
 @pytest.mark.parametrize("step", [211, pytest.param(1, marks=pytest.mark.weekly)])
 def test_fastokens_gives_the_same_ids(version, step):
-    command = [sys.executable, "-c", COMPARISON, str(step)]
+    command = [sys.executable, "-c", COMPARISON, str(step), version]
     subprocess.run(command, env=with_our_packages(fastokens_folder(version)), check=True)
 
 
