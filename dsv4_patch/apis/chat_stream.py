@@ -11,15 +11,16 @@ from dsv4_patch.chat.reply import Part
 from dsv4_patch.chat.reply_reader import ReplyOptions
 
 _BEFORE_TEXT = '"delta":{"content":'
+_BEFORE_USAGE = '],"usage":'
 _read_json = json.JSONDecoder().raw_decode
 
 
 class StreamRewriter:
     """Replaces the raw text in each chunk with parsed deltas.
 
-    Most chunks of a choice differ only in their text. So we parse the first one as JSON, and keep
-    what comes before and after its text. In later chunks we replace only the text, which is much
-    faster than parsing and writing their JSON.
+    Most chunks of a choice differ only in their text and usage. So we parse the first one as JSON,
+    and keep what comes before and after its text. In later chunks we replace only those two, which
+    is much faster than parsing and writing their JSON.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class StreamRewriter:
         """`amend_usage` gets a chunk's usage and the index of its choice, if it has a choice."""
         self._amend_usage = amend_usage
         self._parser_of = cache(partial(ChoiceParser, options))
-        # Maps the part of a line before the text to the part after it, and to the choice's parser.
-        self._templates: dict[str, tuple[str, ChoiceParser]] = {}
+        # Maps the part of a line before the text to the part after it, and to the choice's index.
+        # That part ends with the line, or where its usage begins.
+        self._templates: dict[str, tuple[str, int]] = {}
         self._reasoning_keys = [f'"{name}":' for name in options.reasoning_fields]
 
     def rewrite(self, line: str) -> list[str]:
@@ -37,9 +39,12 @@ class StreamRewriter:
         template = self._templates.get(head)
         if template:
             text, end = _read_json(rest)
-            tail, parser = template
-            if rest[end:] == tail and text:
-                return self._with_new_text(head, tail, parser, text)
+            tail, index = template
+            if text and rest.startswith(tail, end):
+                if tail.endswith(_BEFORE_USAGE):
+                    usage, end = _read_json(rest, end + len(tail))
+                    tail += compact_json(usage and self._amend_usage(usage, index)) + rest[end:]
+                return self._with_new_text(head, tail, self._parser_of(index), text)
         if not line.startswith(DATA + "{"):
             return [line]
         chunk = json.loads(line[len(DATA) :])
@@ -48,8 +53,9 @@ class StreamRewriter:
             chunk["usage"] = self._amend_usage(chunk["usage"], raw["index"] if raw else None)
         elif raw is None:
             return [line]
-        elif rest and _holds_only_text(raw):
-            self._templates[head] = rest[_read_json(rest)[1] :], self._parser_of(raw["index"])
+        if raw and rest and _holds_only_text(raw):
+            tail, key, _ = rest[_read_json(rest)[1] :].partition(_BEFORE_USAGE)
+            self._templates[head] = tail + key, raw["index"]
         parts = [[each] for each in self._parser_of(raw["index"]).streamed(raw)] if raw else [[]]
         return [f"{DATA}{compact_json(chunk | {'choices': choices})}\n\n" for choices in parts]
 

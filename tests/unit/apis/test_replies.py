@@ -66,6 +66,17 @@ def test_a_chat_stream_adds_up_to_the_whole_reply(rng):
             assert turn == whole, deltas
 
 
+def test_each_chunk_keeps_its_own_usage_amended_for_its_choice():
+    options = ReplyOptions(ReplyContext(), ())
+    rewrite = StreamRewriter(options, lambda usage, index: usage | {"of": index}).rewrite
+    for step in range(6):
+        choice = {"index": step % 2, "delta": {"content": '],"usage":'}, "finish_reason": None}
+        chunk = {"choices": [choice], "usage": {"completion_tokens": step}, "later": step}
+        (line,) = rewrite(f"{DATA}{compact_json(chunk)}\n\n")
+        chunk["usage"]["of"] = step % 2
+        assert json.loads(line.removeprefix(DATA)) == chunk
+
+
 def test_a_messages_stream_adds_up_to_the_whole_reply(rng):
     for options, deltas, whole in replies(rng):
         chunks = [*chat_chunks(options, deltas, usage=USAGE), {"choices": [], "usage": USAGE}]
