@@ -22,6 +22,19 @@ jobs:
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test --weekly
 
+  clients:
+    name: Run the real clients
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      # The clients run in a network namespace too.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: scripts/clients
+
   list:
     name: List the releases between the stacks
     runs-on: ubuntu-latest

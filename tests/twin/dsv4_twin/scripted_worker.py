@@ -175,12 +175,15 @@ class ScriptedWorker(worker_base.WorkerBase):
             start += block if is_padded else 1 + drafts[name]
         return masks
 
+    def script_for(self, prompt_ids):
+        return answer(self.tokenizer.decode(prompt_ids))
+
     def _recital(self, request):
         extras = request.sampling_params.extra_args or {}
         script = extras.get("script")
         prompt = self.tokenizer.decode(request.prompt_token_ids) if script is None else ""
         if script is None:
-            script = answer(prompt)
+            script = self.script_for(request.prompt_token_ids)
         ids = script_ids(script, partial(self.tokenizer.encode, add_special_tokens=False))
         # A proxy that resumes a reply puts its beginning in the prompt.
         spoken = len(request.prompt_token_ids) - int(extras.get("prompt_length", 0))

@@ -1,0 +1,1 @@
+"""Runs real clients against a real server: `scripts/clients`."""
