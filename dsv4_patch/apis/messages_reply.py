@@ -11,6 +11,7 @@ from dsv4_patch.apis import DATA, Json, compact_json
 from dsv4_patch.apis.encoded_reasoning import encode_reasoning
 from dsv4_patch.apis.messages_error import messages_error
 from dsv4_patch.apis.tool_input import portable
+from dsv4_patch.chat.repetition import REPETITION
 from dsv4_patch.chat.reply_reader import RECOMPUTED
 from dsv4_patch.chat.values import is_json
 
@@ -185,6 +186,9 @@ def _check_is_finished(choice: Json, limits: Limits) -> None:
 
 def _ending(choice: Json, usage: Json, limits: Limits, has_cut_call: bool) -> Json:
     finish, stop = choice["finish_reason"], choice.get("stop_reason")
+    if finish == REPETITION:
+        # The API has no reason for a loop. This one makes clients treat the reply as cut off.
+        return {"stop_reason": "max_tokens", "stop_sequence": None, "stop_cause": stop}
     if stop in limits.stop_sequences and (finish == "stop" or has_cut_call):
         return {"stop_reason": "stop_sequence", "stop_sequence": stop}
     is_full = usage["prompt_tokens"] + usage["completion_tokens"] >= limits.max_model_len

@@ -30,7 +30,6 @@ def check_values(params: Any, vocabulary_size: int, max_model_len: int) -> None:
         "seed": (-(2**63), 2**63 - params.n),
         "min_tokens": (0, max_model_len),
         "max_tokens": (1, _LARGEST_COUNT),
-        "thinking_token_budget": (0, _LARGEST_COUNT),
     }
     for name, (least, most) in ranges.items():
         if fields[name].given and not least <= fields[name].value <= most:

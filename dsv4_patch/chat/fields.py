@@ -78,6 +78,13 @@ class Field:
             self.refuse("must be true or false")
         return bool(self.value)
 
+    def integer(self, least: int, most: int) -> int:
+        """Returns the value. If it is absent, it counts as 0."""
+        value = self.value if self.given else 0
+        if type(value) is not int or not least <= value <= most:
+            self.refuse(f"must be an integer from {least} to {most}")
+        return value
+
     def one_of(self, choices: Iterable[str]) -> str:
         if (text := self.text()) not in choices:
             self.refuse(f"must be one of {', '.join(choices)}")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.repetition import REPETITION_DETECTION, read_loop_limits
+from dsv4_patch.chat.thinking_budget import budget_field, read_budget
 from dsv4_patch.chat.tools import read_tools
 
 # Each choice is a request of its own, with its own copy of the prompt.
@@ -30,6 +32,9 @@ def check_shapes(body: Field) -> None:
         if not isinstance(body[name].value, int | float | None):
             body[name].refuse("must be a number")
     body["structured_outputs"].object()
+    # Only some releases and endpoints have these fields, and they check them in different ways.
+    read_budget(budget_field(body))
+    read_loop_limits(body[REPETITION_DETECTION])
     # The batch endpoint takes a list of conversations.
     entries = body["messages"].items()
     conversations = (each.items() if isinstance(each.value, list) else [each] for each in entries)

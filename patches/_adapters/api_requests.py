@@ -145,9 +145,19 @@ def nested_sampling_params(request: ApiRequest) -> SamplingParams | None:
     return vars(request).get("sampling_params")
 
 
-def reads_thinking_budget(request: ApiRequest) -> bool:
-    """Whether a Messages request can limit thinking. Its `thinking` came in vllm 0.31.0."""
-    return declares(request, "thinking")
+def makes_sampling_params(request: ApiRequest) -> bool:
+    """Whether the request is for one generation. A batch is first split into such requests."""
+    return hasattr(type(request), "to_sampling_params")
+
+
+def extra_args_of(request: ApiRequest) -> Json:
+    """Returns `vllm_xargs`. In a Responses request of vllm 0.13.0, that is an extra field."""
+    return getattr(request, "vllm_xargs", None) or {}
+
+
+def add_extra_arg(request: ApiRequest, name: str, value: object) -> None:
+    any_request: Any = request
+    any_request.vllm_xargs = {**extra_args_of(request), name: value}
 
 
 def wants_echo(request: ApiRequest) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.checkpoint.number_format import FLOAT, expert_formats
 
 
@@ -19,6 +20,7 @@ class ModelConfig(Protocol):
     # The checkpoint's config.json, with its keys as attributes.
     hf_config: Any
     hf_text_config: Any
+    override_generation_config: dict[str, Any]
 
     def get_vocab_size(self) -> int: ...
 
@@ -114,3 +116,17 @@ def uses_v2_runner(config: VllmConfig) -> bool:
     from vllm import envs
 
     return bool(getattr(config, "use_v2_model_runner", envs.VLLM_USE_V2_MODEL_RUNNER))
+
+
+def configured_reasoning_end(config: VllmConfig) -> list[int]:
+    """The ids of `reasoning_end_str` in --reasoning-config. vllm 0.18.0 has no such flag."""
+    reasoning = getattr(config, "reasoning_config", None)
+    return list(getattr(reasoning, "reasoning_end_token_ids", None) or ())
+
+
+def load_tokenizer(config: ModelConfig) -> HfTokenizer | None:
+    """Returns this process's tokenizer, or None if the server has none."""
+    from vllm.tokenizers import cached_tokenizer_from_config
+
+    tokenizer: HfTokenizer | None = cached_tokenizer_from_config(config)
+    return tokenizer

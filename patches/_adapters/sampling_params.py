@@ -1,7 +1,7 @@
 """vllm's SamplingParams as the API server sees it, and which options each release supports."""
 
 from functools import cache
-from typing import Any, Protocol, TypeGuard
+from typing import Protocol, TypeGuard
 
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.patches._adapters.config import VllmConfig
@@ -9,7 +9,6 @@ from dsv4_patch.patches._adapters.scheduler import RequestSamplingParams
 
 _V1_RUNNER = "vllm.v1.worker.gpu_model_runner"
 _V2_REJECTION_SAMPLER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
-_V1_INPUT_BATCH = "vllm_ascend.worker.npu_input_batch"
 
 
 class StructuredOutputs(Protocol):
@@ -21,7 +20,6 @@ class StructuredOutputs(Protocol):
 
 class SamplingParams(RequestSamplingParams, Protocol):
     n: int
-    min_tokens: int
     stop: list[str]
     all_stop_token_ids: set[int]
     allowed_token_ids: list[int] | None
@@ -30,7 +28,6 @@ class SamplingParams(RequestSamplingParams, Protocol):
     detokenize: bool
     skip_special_tokens: bool
     structured_outputs: StructuredOutputs | None
-    extra_args: dict[str, Any] | None
 
 
 def is_sampling(params: object) -> TypeGuard[SamplingParams]:
@@ -41,11 +38,6 @@ def is_sampling(params: object) -> TypeGuard[SamplingParams]:
 def counts_logprob_token_ids(params: SamplingParams) -> bool:
     """Whether `logprob_token_ids` works without `logprobs`, as it does from vllm 0.21.0."""
     return hasattr(params, "num_logprobs")
-
-
-def has_thinking_budget(params: SamplingParams) -> bool:
-    """Whether `thinking_token_budget` is set. vllm 0.13.0 has no such option."""
-    return getattr(params, "thinking_token_budget", None) is not None
 
 
 def asks_for_a_watermark(params: SamplingParams) -> bool:
@@ -74,16 +66,6 @@ def uses_v2_model_runner(config: VllmConfig) -> bool:
 def v2_speculates_with_logprob_token_ids() -> bool:
     """Whether the V2 runner's rejection sampler reads that option, as from vllm 0.34.0."""
     return _source_has(_V2_REJECTION_SAMPLER, "logprob_token_ids")
-
-
-def has_ascend_input_batch() -> bool:
-    """Whether vllm-ascend is installed, and gives the V1 runner an input batch of its own."""
-    return _source_has(_V1_INPUT_BATCH, "InputBatch")
-
-
-def ascend_input_batch_limits_thinking() -> bool:
-    """Whether that input batch keeps the state for `thinking_token_budget`."""
-    return _source_has(_V1_INPUT_BATCH, "maybe_create_thinking_budget_state_holder")
 
 
 @cache

@@ -21,8 +21,10 @@ class RequestSamplingParams(Protocol):
     """The part of vllm's SamplingParams that the scheduler's patches read."""
 
     max_tokens: int
+    min_tokens: int
     logprobs: int | None
     structured_outputs: object
+    extra_args: dict[str, Any] | None
 
 
 class EngineCoreRequest(Protocol):
@@ -38,8 +40,11 @@ class Request(CachedRequest, Protocol):
     sampling_params: RequestSamplingParams
     max_tokens: int
     prompt_token_ids: list[int]
+    output_token_ids: Sequence[int]
+    num_output_tokens: int
     spec_token_ids: list[int]
     use_structured_output: bool
+    stop_reason: int | str | None
     kv_transfer_params: KVTransferParams | None
     # The tokens that steps in flight are expected to return.
     num_output_placeholders: int
@@ -197,6 +202,14 @@ def abort(scheduler: Scheduler, request_ids: list[str]) -> None:
     from vllm.v1.request import RequestStatus as Status
 
     scheduler.finish_requests(request_ids, Status.FINISHED_ABORTED)
+
+
+def repetition_status() -> RequestStatus:
+    """The status of a reply that has looped. vllm 0.13.0 has none, and says that it was cut."""
+    from vllm.v1.request import RequestStatus as Status
+
+    status: RequestStatus = getattr(Status, "FINISHED_REPETITION", Status.FINISHED_LENGTH_CAPPED)
+    return status
 
 
 def has_failed(request: Request) -> bool:

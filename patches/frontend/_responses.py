@@ -14,10 +14,15 @@ from dsv4_patch.apis import Json
 from dsv4_patch.apis.responses_reply import OutputItems
 from dsv4_patch.apis.responses_request import ResponsesTurn, read_responses_request
 from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.repetition import REPETITION, REPETITION_DETECTED
 from dsv4_patch.chat.reply_reader import ReplyReader
 from dsv4_patch.chat.tokenizer import HfTokenizer
 from dsv4_patch.overlay.start_up import logger
-from dsv4_patch.patches._adapters.api_requests import PydanticModel, includes_reasoning
+from dsv4_patch.patches._adapters.api_requests import (
+    PydanticModel,
+    extra_args_of,
+    includes_reasoning,
+)
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.responses import (
     Context,
@@ -82,7 +87,7 @@ async def create_response(
     attributes = vars(turn.without_parsers(serving) if turn.parses_reply else serving)
     stock_class: type = type(serving)
     serving = object.__new__(_subclass(stock_class, turn.parses_reply))
-    vars(serving).update(attributes, turn=turn, asked=asked, _options=options)
+    vars(serving).update(attributes, turn=turn, asked=asked, _options=options, _request=request)
     with turn.as_current():
         response = await stock(serving, request, raw_request)
     if is_stream(response):
@@ -106,10 +111,14 @@ class _OurFields(CompletesStream):
 
     engine_client: EngineClient
     _options: Json
+    _request: ResponsesRequest
     # None while vllm's own parsers make the output.
     _output: list[Json] | None = None
 
     def _generate_with_builtin_tools(self, **arguments: Any) -> object:
+        # Since the options were read, other patches may have added to these.
+        if extra_args := extra_args_of(self._request):
+            self._options["vllm_xargs"] = extra_args
         apply_options(self._options, arguments["sampling_params"])
         # vllm's method is a generator, so it would check the options after a stream has begun.
         front_end().check_sampling(self.engine_client, arguments["sampling_params"])
@@ -171,6 +180,11 @@ class _OurOutput(_OurFields):
         if self._finish_reason == "length":
             response.status = "incomplete"
             response.incomplete_details = IncompleteDetails(reason="max_output_tokens")
+        elif self._finish_reason == REPETITION:
+            # The API has no reason for a loop. This one says that the reply is cut off.
+            details = {"reason": "max_output_tokens", "stop_cause": REPETITION_DETECTED}
+            response.status = "incomplete"
+            response.incomplete_details = IncompleteDetails.model_validate(details)
         elif self._is_recomputed:
             response.status = "incomplete"
 

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from dsv4_patch.apis.generation import Generation
+from dsv4_patch.chat.repetition import REPETITION, REPETITION_DETECTED
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.grammars import structured_outputs
 from dsv4_patch.patches._adapters.sampling_params import SamplingParams
@@ -64,4 +65,7 @@ async def _tracked(
                 generation.cache_use = cache_use(output)
             for choice in output.outputs:
                 generation.add(choice.index, choice.token_ids)
+                if choice.stop_reason == REPETITION_DETECTED and choice.finish_reason == "length":
+                    # The engine of vllm 0.13.0 has no such reason.
+                    choice.finish_reason = REPETITION
             yield output

@@ -17,13 +17,14 @@ from dsv4_patch.apis.sample_turn import MESSAGES
 from dsv4_patch.apis.set_aside import set_chat_aside, set_messages_aside
 from dsv4_patch.apis.unsupported import check_chat_fields, check_messages_fields
 from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.repetition import REPETITION_DETECTION
+from dsv4_patch.chat.thinking_budget import THINKING_BUDGET, budget_field
 from dsv4_patch.overlay import Moment
 from dsv4_patch.overlay.seams import member
 from dsv4_patch.patches._adapters.api_requests import (
     ApiRequest,
     ChatRequest,
     PydanticModel,
-    reads_thinking_budget,
 )
 from dsv4_patch.patches._adapters.front_end import front_end
 from dsv4_patch.patches._adapters.serving import (
@@ -127,10 +128,9 @@ def _chat_request(serving: Serving, request: ApiRequest, sent: Json) -> ChatRequ
     check_chat_fields(Field(sent), request_class.model_fields)
     body = as_chat_request(sent)
     check_sizes(Field(body))
-    if reads_thinking_budget(request) and body.get("thinking"):
-        body["thinking_token_budget"] = sent["thinking"].get("budget_tokens")
+    body[THINKING_BUDGET] = budget_field(Field(sent)).value
     set_chat_aside(body)
-    known = request_class.model_fields
+    known = {*request_class.model_fields, THINKING_BUDGET, REPETITION_DETECTION}
     return request_class.model_validate({name: body[name] for name in body.keys() & known})
 
 
@@ -144,5 +144,6 @@ def _response_class() -> type[PydanticModel]:
 
     stock = sys.modules[_PROTOCOL].AnthropicMessagesResponse
     widened: Any = dict.fromkeys(("content", "stop_reason", "usage"), (Any, ...))
+    widened["stop_cause"] = (str | None, None)
     subclass: type[PydanticModel] = create_model(stock.__name__, __base__=stock, **widened)
     return subclass

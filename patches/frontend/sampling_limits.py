@@ -32,7 +32,6 @@ patch = frontend_patch(
 )
 patch.relies_on(INPUT_PROCESSOR, "self._validate_params(params, ...)")
 
-_BUDGET = "thinking_token_budget"
 # Past these limits, the V2 model runner raises an error in the worker.
 _V2_MAX_TOKEN_IDS = 1024
 _V2_MAX_STOP_IDS = 128
@@ -85,12 +84,6 @@ def _check_against_release(params: SamplingParams, config: VllmConfig) -> None:
         raise RequestError("watermarking", "this server was started with no watermark")
     if release.uses_v2_model_runner(config):
         _check_for_v2_runner(params, config)
-    elif release.has_thinking_budget(params) and release.has_ascend_input_batch():
-        problem = "this vllm-ascend cannot cap thinking"
-        if not release.ascend_input_batch_limits_thinking():
-            raise RequestError(_BUDGET, f"{problem}; use max_tokens")
-        if config.speculative_config:
-            raise RequestError(_BUDGET, f"{problem} with speculative decoding; use max_tokens")
 
 
 def _check_for_v2_runner(params: SamplingParams, config: VllmConfig) -> None:
@@ -110,16 +103,9 @@ def _check_for_v2_runner(params: SamplingParams, config: VllmConfig) -> None:
 
 @checks_requests(patch)
 async def check_request(serving: Serving, request: ApiRequest) -> None:
-    """Checks what `check_params` does not see.
-
-    That is a thinking budget that the endpoint would drop, and the grammar and `extra_args` in a
-    request that holds a whole SamplingParams.
-    """
-    engine = engine_of(serving)
-    if engine and speaks_v4(engine.vllm_config):
-        if (request.model_extra or {}).get(_BUDGET) is not None:
-            raise RequestError(_BUDGET, "this endpoint cannot cap thinking on this release")
-        if params := nested_sampling_params(request):
-            grammar = params.structured_outputs and vars(params.structured_outputs)
-            nested = Field({"structured_outputs": grammar, "extra_args": params.extra_args})
-            await asyncio.to_thread(check_options, nested, serving.model_config.get_vocab_size())
+    """Checks the grammar and `extra_args` in a request that holds a whole SamplingParams."""
+    engine, params = engine_of(serving), nested_sampling_params(request)
+    if params and engine and speaks_v4(engine.vllm_config):
+        grammar = params.structured_outputs and vars(params.structured_outputs)
+        nested = Field({"structured_outputs": grammar, "extra_args": params.extra_args})
+        await asyncio.to_thread(check_options, nested, serving.model_config.get_vocab_size())

@@ -30,7 +30,7 @@ W8A8 = ("--quantization", "ascend")
 _VOCABULARY = 512
 # Of the twin's 1 GiB. In fp32 the caches take three times what they are given.
 _CACHE_SHARE = ("--gpu-memory-utilization", "0.2")
-_REAL_WORKER = ("--skip-tokenizer-init", "--worker-extension-cls", "dsv4_twin.probe.Probe")
+_REAL_WORKER = ("--worker-extension-cls", "dsv4_twin.probe.Probe")
 
 
 def write_checkpoint(image: Image, folder: Path, *options: str) -> Path:
@@ -168,9 +168,10 @@ def serve_on_twin(
 ) -> Iterator[Twin]:
     dtype = ("--dtype", "float32") if FP32.items() <= variables.items() else ()
     variables |= {"VLLM_SERVER_DEV_MODE": "1", "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION": "1"}
-    with serve(
-        image, checkpoint, (*_CACHE_SHARE, *flags, *dtype), worker=_REAL_WORKER, **variables
-    ) as server:
+    # The checkpoints have no tokenizer.
+    no_text = () if "--tokenizer" in flags else ("--skip-tokenizer-init",)
+    flags = (*_CACHE_SHARE, *flags, *dtype, *no_text)
+    with serve(image, checkpoint, flags, worker=_REAL_WORKER, **variables) as server:
         yield Twin(server, checkpoint)
 
 

@@ -147,6 +147,10 @@ ENFORCED = (
         ">=0.21.0rc1",
         "VLLM_USE_RUST_FRONTEND=1 VLLM_RUST_FRONTEND_PATH=/bin/true",
     ),
+    Case(
+        "repetition_default",
+        """--override-generation-config '{"repetition_detection": {"max_pattern_size": 8}}'""",
+    ),
     Case("longcat_release", releases="!=0.26.0rc1", model="longcat-lite"),
     Case("longcat_release", releases=">=0.27.1rc1", model="longcat"),
     Case("longcat_drafter", MTP_1, ">=0.23.0rc1,<=0.26.0rc1", model="longcat"),

@@ -117,10 +117,14 @@ CASES = {
     ],
     "thinking_token_budget": [
         Case({"thinking_token_budget": 5, "max_tokens": 9}, _THINKS + b"d"),
+        Case({"thinking_token_budget": 0, "max_tokens": 4}, b"d" + _THINKS),
+        sampled(thinking_token_budget=7)._replace(prompt=_THINKS + b"a"),
         bad(thinking_token_budget=2**40),
+        bad(thinking_token_budget=5, allowed_token_ids=[A]),
     ],
     "repetition_detection": [
-        Case({"repetition_detection": {"max_pattern_size": 3, "min_count": 3}})
+        Case({"repetition_detection": {"max_pattern_size": 3, "min_count": 3}}),
+        bad(repetition_detection={"max_pattern_size": 10**6, "min_count": 3}),
     ],
     "truncate_prompt_tokens": [Case({"truncate_prompt_tokens": 4})],
     "logits_processors": [bad(logits_processors=["mine"])],

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from dsv4_patch.chat import RequestError
+from dsv4_patch.chat.fields import Field
+from dsv4_patch.chat.repetition import REPETITION_DETECTION, read_loop_limits
 from dsv4_patch.launch.facts import LaunchFacts
-from dsv4_patch.launch.finding import Finding, warning
+from dsv4_patch.launch.finding import Finding, error, warning
 from dsv4_patch.launch.rule import rule
 
 _PATCH = "rust-frontend"
+_LOOP_PATCH = "repetition-detection"
 
 
 @rule(enforced_by=_PATCH, needed_with=None)
@@ -22,3 +26,18 @@ def rust_frontend(facts: LaunchFacts) -> Iterator[Finding]:
             "the engine and worker patches apply",
             "to get the rest, set VLLM_USE_RUST_FRONTEND=0",
         )
+
+
+@rule(enforced_by=_LOOP_PATCH, needed_with=None)
+def repetition_default(facts: LaunchFacts) -> Iterator[Finding]:
+    flag = "--override-generation-config"
+    default = facts.options.get(f"{flag}.{REPETITION_DETECTION}")
+    if default is None or not facts.overlay.named(_LOOP_PATCH).affects(facts.vllm_config):
+        return
+    for value in default.values() if isinstance(default, dict) else ():
+        facts.options.known(value)
+    try:
+        read_loop_limits(Field(default, REPETITION_DETECTION))
+    except RequestError as problem:
+        example = '{"max_pattern_size": 256, "min_count": 30}'
+        yield error(f"in {flag}, {problem}", f"give it a value such as {example}")

@@ -6,7 +6,7 @@ from devkit.conversation import NoAnswer
 from devkit.server import mtp
 from support.launching import PATCHED, STOCK
 from support.sampling_walk import MOST_DEVIATIONS, Case, choices_of, judge, walk
-from support.table_model import BEFORE_NAN, deviation, table_engine
+from support.table_model import BEFORE_NAN, END_THINK, THINK, deviation, table_engine
 
 pytestmark = pytest.mark.releases(">=0.13.0rc3")
 
@@ -62,8 +62,7 @@ def expected_refusals(stack, drafts, is_async, is_v2):
     refused = {"min_p", "logit_bias"} if drafts and not stack.since(31) else set()
     if not stack.since(21) or (is_v2 and drafts and not stack.since(31)):
         refused.add("logprob_token_ids")
-    can_cap_thinking = is_v2 or (stack.since(27) and not drafts)
-    return refused if can_cap_thinking else refused | {"thinking_token_budget"}
+    return refused
 
 
 def assert_seeded_replies_stay(engine):
@@ -129,6 +128,45 @@ def test_options_hold_across_a_preemption(engine):
         judge(request, [reply])
 
 
+def assert_budgets_are_exact(engine, budgets):
+    """After "a" the drafts are right, and after "d" some are rejected."""
+    prompts = [[THINK, ord(letter)] for letter in "ad"]
+    options = {"temperature": 0, "max_tokens": max(budgets) + 6}
+    *free, answer = tokens_of(engine, [(each, options) for each in (*prompts, [END_THINK])])
+    # vllm 0.13.0 has no such field, and the chat APIs pass it in this way.
+    requests = [
+        (prompt, options | {"extra_args": {"thinking_token_budget": 1 + budget}})
+        for prompt in prompts
+        for budget in budgets
+    ]
+    expected = [
+        [*thought[:budget], END_THINK, *answer][: options["max_tokens"]]
+        for thought in free
+        for budget in budgets
+    ]
+    assert tokens_of(engine, requests) == expected
+    assert tokens_of(engine, requests[-1:]) == expected[-1:]
+    # The model's own end comes just before the limit, or at it, and must not be doubled.
+    ends_itself = [
+        ([THINK], options | {"extra_args": {"thinking_token_budget": n}}) for n in (0, 1)
+    ]
+    assert tokens_of(engine, ends_itself) == [[END_THINK, *answer[:-1]]] * 2
+
+
+def test_a_thinking_budget_is_exact(stack, engine):
+    """The V2 runner's kernels are slow in the interpreter."""
+    assert_budgets_are_exact(engine, (0, 3) if stack.since(31) else (0, 1, 2, 7, 8, 9, 10, 19))
+
+
+@V1
+def test_a_thinking_budget_holds_across_a_preemption(engine):
+    engine.preempt_at(9)
+    try:
+        assert_budgets_are_exact(engine, (6, 7, 8, 9, 10))
+    finally:
+        engine.preempt_at(None)
+
+
 def survives_nan(engine):
     """Whether a NaN logit counts as 0, so that the reply goes on with the other logits."""
     requests = [([ord("!")], {"temperature": each, "max_tokens": 4}) for each in (0.02, 0, 0.02)]
@@ -186,6 +224,7 @@ def test_every_field_with_the_kernels_of_an_npu(stack, drafts, is_async):
         assert walk(engine) == (expected_refusals(stack, drafts, is_async, is_v2=False), {})
         assert engine.draft_counts()["longest"] == drafts
         assert_seeded_replies_stay(engine)
+        assert_budgets_are_exact(engine, (0, 1, 4, 5, 9))
         assert not drafts or survives_nan(engine)
 
 
@@ -208,6 +247,7 @@ def test_every_field_on_the_v2_runner(stack, drafts, is_async):
         assert walk(engine) == (expected_refusals(stack, drafts, is_async, is_v2=True), {})
         assert engine.draft_counts()["longest"] == drafts
         assert_seeded_replies_stay(engine)
+        assert_budgets_are_exact(engine, (0, 1, 4, 5, 9))
         if drafts:
             assert survives_nan(engine)
             engine.tell_worker("undo", "nan-logits")

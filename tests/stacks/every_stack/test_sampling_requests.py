@@ -45,13 +45,3 @@ def test_valid_sampling_params_are_served(production):
     options = {"stop_token_ids": [7], "min_tokens": 1, "max_tokens": 1, "seed": 3}
     response = generate(production, {"token_ids": [20, 30], "sampling_params": options})
     assert response.status_code == 200, response.text
-
-
-@pytest.mark.releases(">=0.13.0rc3,<0.35.0rc1")
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_a_thinking_budget_that_would_be_ignored(production, stream):
-    budget = {"thinking_token_budget": 4, "stream": stream}
-    messages = [production.refusal(**budget)]
-    for path, body in (("/v1/completions", {"prompt": "a"}), ("/v1/responses", {"input": "a"})):
-        messages.append(message_of_400(production.post(path, body | budget)))
-    assert all("thinking_token_budget" in each and "cap thinking" in each for each in messages)

@@ -116,6 +116,22 @@ _BY_STATEMENT = [
         said="_validate_params",
     ),
     Defeat(
+        "thinking-budget",
+        _STACK,
+        "vllm/v1/engine/core.py",
+        "not scheduler_output.pending_structured_output_tokens",
+        "not self.scheduler.has_pending_grammars()",
+        said="pending_structured_output_tokens",
+    ),
+    Defeat(
+        "repetition-detection",
+        _STACK,
+        "vllm/v1/core/sched/scheduler.py",
+        "check_stop(request, self.max_model_len)",
+        "request.has_stopped(self.max_model_len)",
+        said="check_stop",
+    ),
+    Defeat(
         "split-character",
         _STACK,
         "vllm/v1/engine/detokenizer.py",

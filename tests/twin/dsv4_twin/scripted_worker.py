@@ -4,6 +4,7 @@ Pass it as `--worker-cls dsv4_twin.scripted_worker.ScriptedWorker`. In `vllm_xar
 may give `script`, its reply, and `tokens_per_step`, which limits the drafts that are accepted.
 Without a script it gets the rehearsed answer to its prompt. Like a sampler, it obeys a grammar.
 A question from `rehearsed.held` stops the whole engine for a while, as a long prefill does.
+If it is made to end its reasoning, it goes on after the script's own `</think>`.
 A script spells markers as control tokens, except where `rehearsed.plain` has broken them up.
 """
 
@@ -36,6 +37,7 @@ class Recital:
     prompt_length: int
     script: list[int]
     eos: int
+    think_close: int
     tokens_per_step: int
     logprobs: int | None
     spoken: int = 0
@@ -54,9 +56,16 @@ class Recital:
         for index, (token, mask) in enumerate(zip(tokens, masks, strict=False)):
             if not _allows(mask, token):
                 tokens[index:] = [next(t for t in range(32 * len(mask)) if _allows(mask, t))]
+                if tokens[index] == self.think_close:
+                    self._skip_reasoning(self.spoken + index)
                 break
         self.spoken += len(tokens)
         return tokens
+
+    def _skip_reasoning(self, position):
+        rest = self.script[position:]
+        answer = rest[rest.index(self.think_close) + 1 :] if self.think_close in rest else rest
+        self.script[position:] = [self.think_close, *answer]
 
 
 def _allows(mask, token):
@@ -191,6 +200,7 @@ class ScriptedWorker(worker_base.WorkerBase):
             prompt_length=len(request.prompt_token_ids),
             script=ids[spoken:] if "prompt_length" in extras else ids,
             eos=self.tokenizer.eos_token_id,
+            think_close=self.tokenizer.convert_tokens_to_ids("</think>"),
             tokens_per_step=int(extras.get("tokens_per_step", 1 + self.draft_count)),
             logprobs=request.sampling_params.logprobs,
             hold=hold_in(prompt),
