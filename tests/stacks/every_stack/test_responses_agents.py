@@ -245,6 +245,9 @@ def test_vllms_sampling_options_work_on_every_release(synchronous, stream):
     assert said(respond(synchronous, stop=" at", **options)) == [("message", "High tide")]
     (at,) = synchronous.post("/tokenize", {"prompt": " at"}).json()["tokens"]
     assert respond(synchronous, stop_token_ids=[at], **options)["usage"]["output_tokens"] == 3
+    # This server has no connector, so there is nothing to hand to a decode node.
+    prefill = {"kv_transfer_params": {"do_remote_decode": True}}
+    assert respond(synchronous, **prefill, **options)["kv_transfer_params"] is None
 
 
 def test_the_render_endpoint_writes_the_same_prompt(stack, production):
