@@ -1,6 +1,5 @@
 """The counters of tool calls, refusals and the token cache."""
 
-import json
 import re
 from collections import Counter
 from contextlib import contextmanager
@@ -117,19 +116,19 @@ def test_several_api_servers_start_at_zero_and_add_up(stack):
         del at_first["token_cache", "bytes"]
         assert len(at_first) == 3 * 4 + 4 * 7 + 2
         assert not any(at_first.values())
-        body = json.dumps(body_of(server, "messages", recite(block(HULL)))).encode()
-        sent = 0
-        # Each request opens a connection, which either API server may take.
-        while len(set(re.findall(r"pid=(\d+).*POST /v1/messages", server.log.read_text()))) < 2:
-            server.post("/v1/messages", body).raise_for_status()
+        body = body_of(server, "chat_completions", recite(block(HULL)))
+        sent = tokens = 0
+        # Each request opens a connection, which either API server may take. Each of them has its
+        # own cache, and so misses the prompt once.
+        while series(server)["token_cache", "miss"] <= tokens:
+            tokens = server.post(CHAT, body).json()["usage"]["prompt_tokens"]
             server.post("/v1/responses", b"{")
             sent += 1
-            assert sent < 2000
+            assert sent < 500
         for _ in range(4):
             found = series(server)
-            assert found["tool_calls", "messages", "parsed"] == sent
+            assert found["tool_calls", "chat_completions", "parsed"] == sent
             assert found["refusals", "responses", "invalid"] == sent
-            hit, missed = found["token_cache", "hit"], found["token_cache", "miss"]
-            # Each API server has its own cache, and so misses the prompt once.
-            assert hit == missed / 2 * (sent - 2)
-            assert found["token_cache", "bytes"] > 4 * missed
+            assert found["token_cache", "miss"] == 2 * tokens
+            assert found["token_cache", "hit"] == (sent - 2) * tokens
+            assert found["token_cache", "bytes"] > 2 * 8 * tokens
