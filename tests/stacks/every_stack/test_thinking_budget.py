@@ -1,13 +1,16 @@
 """A thinking budget ends the reasoning, and the answer follows. test_sampling.py has the twin."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from devkit.server import V4_FLAGS
 from dsv4_twin.rehearsed import block, invoke
 from support.api import CHAT, Turn, message_of_400
 from support.cases import assistant, tool, user
 from support.field import field_requests
+from support.launching import PATCHED, SMALL, api
 from support.replies import read, said, tools_for
 from support.three_apis import MESSAGES, RESPONSES, in_each_api, put, whole_and_streamed
 
@@ -190,3 +193,13 @@ def test_a_bad_budget_among_the_extra_args(production):
     for path in (CHAT, MESSAGES, RESPONSES):
         response = put(production, path, "a", vllm_xargs={"thinking_token_budget": "x"})
         assert "thinking_token_budget" in message_of_400(response)
+
+
+@pytest.mark.weekly
+@pytest.mark.releases(">=0.20.2rc1")
+def test_the_operators_sentence_comes_before_the_tag(stack):
+    tags = {"reasoning_start_str": "<think>", "reasoning_end_str": " Time is up.</think>"}
+    flags = (*SMALL, *V4_FLAGS, *stack.mtp(3), "--reasoning-config", json.dumps(tags))
+    with api(stack.image, stack.v4, flags, PATCHED) as server:
+        turn = server.turn(f"{thought(30)}</think>Done.", **budget_of(6))
+    assert (turn.reasoning, turn.content) == (f"{thought(6)} Time is up.", "Done.")
