@@ -1,13 +1,21 @@
 """Tags the KV that an engine core gives out, and keeps the core from loading KV with another tag.
 
-A *handoff* is the `kv_transfer_params` that a prefill node returns for a decode node.
+A *handoff* is the `kv_transfer_params` that a prefill node returns for a decode node. It also has
+a digest of the prompt, because a connector loads blocks by their position alone.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
-from dsv4_patch.cache.kv_exchange import foreign_tag, salted, seal, unseal
+from dsv4_patch.cache.kv_exchange import (
+    foreign_tag,
+    is_for_another_prompt,
+    prompt_digest,
+    salted,
+    seal,
+    unseal,
+)
 from dsv4_patch.chat.protocol import THINK_CLOSE_ID, THINK_OPEN_ID
 from dsv4_patch.chat.waiting_grammar import last_think_tag
 from dsv4_patch.overlay import Patch
@@ -27,6 +35,8 @@ from dsv4_patch.patches._adapters.scheduler import (
 from dsv4_patch.patches.kv_cache._notices import drop_stale_loads
 
 Result = TypeVar("Result")
+# The attribute of a request that holds its prompt's digest. A connector may edit the prompt later.
+_DIGEST = "dsv4_prompt_digest"
 
 
 def declare_kv_guard(patch: Patch) -> Callable[[EngineCore, str], None]:
@@ -72,8 +82,12 @@ class KvGuard:
         admitted, wave = preprocess(request)
         if isinstance(params := admitted.kv_transfer_params, dict):
             unseal(params)
+            digest = prompt_digest(admitted.prompt_token_ids or ())
+            setattr(admitted, _DIGEST, digest)
             if (theirs := foreign_tag(params, self._tag)) is not None:
                 _warn_once(theirs, self._tag)
+            elif is_for_another_prompt(params, digest):
+                _warn_once_of_another_prompt()
         return admitted, wave
 
     def hide_unusable_handoff(
@@ -85,7 +99,11 @@ class KvGuard:
         A full local hit looks the same to it, so it tells the prefill node to free its blocks.
         """
         params = request.kv_transfer_params
-        if foreign_tag(params, self._tag) is not None or self._must_sample_first_token(request):
+        if (
+            foreign_tag(params, self._tag) is not None
+            or is_for_another_prompt(params, getattr(request, _DIGEST, ""))
+            or self._must_sample_first_token(request)
+        ):
             request.kv_transfer_params = None
         try:
             return method(request, *args)
@@ -95,15 +113,18 @@ class KvGuard:
     def seal_handoffs(
         self, update: UpdateFromOutput, step: SchedulerOutput, result: ModelRunnerOutput
     ) -> StepOutputs:
-        """Puts the tag on each handoff that a step returns."""
+        """Puts the tag and the prompt's digest on each handoff that a step returns."""
         if notices := result.kv_connector_output:
             # Some connectors report the release of a hidden handoff's blocks as a finished load.
             drop_stale_loads(self._scheduler, notices)
+        # The update may forget a request that it finishes.
+        requests = self._scheduler.requests.copy()
         by_client = update(step, result)
         for outputs in by_client.values():
             for output in outputs.outputs:
                 if output.kv_transfer_params:
-                    output.kv_transfer_params = seal(output.kv_transfer_params, self._tag)
+                    digest = getattr(requests.get(output.request_id), _DIGEST, "")
+                    output.kv_transfer_params = seal(output.kv_transfer_params, self._tag, digest)
         return by_client
 
     def _must_sample_first_token(self, request: Request) -> bool:
@@ -131,4 +152,13 @@ def _warn_once(theirs: str, ours: str) -> None:
         "This engine computes those prompts again. Give both the same overlay and settings.",
         theirs or "no patch",
         ours or "no patch",
+    )
+
+
+@cache
+def _warn_once_of_another_prompt() -> None:
+    logger.warning(
+        "dsv4-patch: a prefill node wrote another prompt for a request than this server did, or "
+        "did not say which. This engine computes such prompts again. Give both the same version "
+        "of the overlay, tokenizer mode, parsers, revision and --default-chat-template-kwargs."
     )

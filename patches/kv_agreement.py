@@ -2,8 +2,8 @@
 
 An engine's tag names its patches that change KV values. The tag goes into each request's cache
 salt, and so into a KV pool's keys. It also goes into a prefill node's handoff, and a decode node
-with another tag, or none, computes the prompt itself. All of this happens where requests enter and
-leave the engine core, so it does not depend on the connector.
+with another tag, or none, computes the prompt itself. So does one that wrote another prompt. All of
+this happens where requests enter and leave the engine core, so it does not depend on the connector.
 """
 
 from collections.abc import Callable

@@ -39,7 +39,9 @@ def test_engines_that_agree_hand_over_their_kv(engines, prefill, decode):
     assert request["reply"] == REPLY
 
 
-@pytest.mark.parametrize("prefill", ["stock", "another rope", "stock, with another first token"])
+@pytest.mark.parametrize(
+    "prefill", ["stock", "another rope", "stock, with another first token", "another prompt"]
+)
 def test_a_patched_decode_node_recomputes_and_releases_the_blocks(engines, prefill):
     request = engines["decode"]["patched"][prefill]
     assert (request["pulled"], request["released"]) == (False, True)

@@ -34,6 +34,7 @@ KINDS = {
     "another rope": ["window-rope"],
     "stock": [patch.name for patch in current_overlay().patches],
 }
+LAST_TOKENS = {"in the answer": THINK_CLOSE_ID, "in the reasoning": THINK_OPEN_ID}
 # What upstream's proxy sends to a prefill node.
 TO_PREFILL = {"do_remote_decode": True, "do_remote_prefill": False, "remote_engine_id": None}
 
@@ -115,7 +116,8 @@ class Node:
 
 def prefill():
     node = Node("kv_producer")
-    return node.run(TO_PREFILL, 1) | {"salted hash": node.run(None, 1, salt=7)["first hash"]}
+    found = node.run(TO_PREFILL, 1) | {"salted hash": node.run(None, 1, salt=7)["first hash"]}
+    return found | {name: node.run(TO_PREFILL, 1, last=last) for name, last in LAST_TOKENS.items()}
 
 
 def decode(handoffs):
@@ -126,8 +128,9 @@ def decode(handoffs):
         return found | {"leftovers": node.engine.leftovers()}
     node.engine.config.structured_outputs_config.reasoning_parser = "deepseek_v4"
     grammar = StructuredOutputsParams(json_object=True)
-    for name, last in (("in the answer", THINK_CLOSE_ID), ("in the reasoning", THINK_OPEN_ID)):
-        found[name] = node.run(handoffs["patched"], REPLY, grammar=grammar, last=last)
+    for name, last in LAST_TOKENS.items():
+        handoff = prefills["patched"][name]["handoff"]
+        found[name] = node.run(handoff, REPLY, grammar=grammar, last=last)
     return found | {"leftovers": node.engine.leftovers()}
 
 
@@ -155,6 +158,7 @@ prefills = {kind: in_an_engine_process(kind, prefill) for kind in KINDS}
 handoffs = {kind: each["handoff"] for kind, each in prefills.items()}
 # On 0.13.0rc3 a decode node takes its first token from the handoff. This one is wrong.
 handoffs["stock, with another first token"] = handoffs["stock"] | {"new_token_id": 5}
+handoffs["another prompt"] = prefills["patched"]["in the answer"]["handoff"]
 decodes = {kind: in_an_engine_process(kind, decode, handoffs) for kind in ("patched", "stock")}
 layerwise = in_an_engine_process("patched", refusal, "MooncakeLayerwiseConnector")
 found = {"prefill": prefills, "decode": decodes, "layerwise": layerwise}

@@ -13,7 +13,7 @@ from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.request import RequestStatus
 
-from dsv4_patch.cache.kv_exchange import seal, tag_of
+from dsv4_patch.cache.kv_exchange import prompt_digest, seal, tag_of
 from dsv4_patch.overlay.process import current_overlay
 from dsv4_patch.overlay.releases import RC3_MARKER
 from dsv4_twin.soak.edits import check_edits
@@ -81,7 +81,8 @@ class Engine:
             # On 0.13.0rc3 the prefill node samples the first token.
             handoff = {"do_remote_prefill": True, "new_token_id": int(reply[0])}
             handoff |= dict.fromkeys(_REMOTE, name)
-            transfer = seal(handoff, tag_of(current_overlay(), self.config))
+            tag = tag_of(current_overlay(), self.config)
+            transfer = seal(handoff, tag, prompt_digest(prompt.tolist()))
         extra = transfer and {"kv_transfer_params": transfer}
         fields = EngineCoreRequest.__struct_fields__
         required = fields[: len(fields) - len(EngineCoreRequest.__struct_defaults__)]
