@@ -59,14 +59,20 @@ def serve(
     subcommand: Sequence[str] = ("serve",),
     **variables: str,
 ) -> Iterator[Server]:
-    port = free_port()
-    log = image.folder / f"server-{port}.log"
-    address = ("--host", "127.0.0.1", "--port", str(port))
-    command = [*image.vllm, *subcommand, model, *flags, *worker, *address]
-    with background(image, command, log, **variables) as process:
-        server = Server(f"http://127.0.0.1:{port}", log, process)
-        _wait_until_healthy(server)
-        yield server
+    for may_try_again in (True, False):
+        port = free_port()
+        log = image.folder / f"server-{port}.log"
+        address = ("--host", "127.0.0.1", "--port", str(port))
+        command = [*image.vllm, *subcommand, model, *flags, *worker, *address]
+        with background(image, command, log, **variables) as process:
+            server = Server(f"http://127.0.0.1:{port}", log, process)
+            if _becomes_healthy(server):
+                yield server
+                return
+            # vllm picks its ranks' ports well before it binds them, so another socket may take one.
+            output = log.read_text()
+            if not (may_try_again and "address already in use" in output.lower()):
+                raise ServerExited(output)
 
 
 def background(
@@ -100,10 +106,10 @@ def free_port() -> int:
             return port
 
 
-def _wait_until_healthy(server: Server) -> None:
+def _becomes_healthy(server: Server) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     while server.process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), DIRECT.open(f"{server.url}/health", timeout=5):
-            return
+            return True
         time.sleep(0.1)
-    raise ServerExited(server.log.read_text())
+    return False
