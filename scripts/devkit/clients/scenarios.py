@@ -19,7 +19,8 @@ C = TypeVar("C", bound=Client)
 _SMALL_WINDOW = 32768
 _TASK = "Mend total.sh, and run it."
 _WRONG, _RIGHT = "total=$((200 - 37))", "total=$((200 + 37))"
-_PROGRAM = '{}\necho "$total" > total.txt\necho "The total is $total."\n'
+# On a busy machine, qwen-code may lose what a command prints just before it exits.
+_PROGRAM = '{}\necho "$total" > total.txt\necho "The total is $total."\nsleep 1\n'
 _NOTE = "合计 must be a sum. A typed </think> is only text."
 _LEDGER_TASK = "Print the ledger, and close it."
 _LAST_QUESTION, _LAST_ANSWER = "Is that all?", "That is all, and it works."

@@ -61,7 +61,9 @@ def test_the_limit_on_counting_is_not_called_the_context_length(stack, synchrono
 @pytest.mark.weekly
 def test_a_server_with_a_key_and_with_details_of_cached_tokens(stack):
     flags = (*SMALL, *V4_FLAGS, "--api-key", "sesame", "--enable-prompt-tokens-details")
-    with api(stack.image, stack.v4, flags, PATCHED | PREFIX_CACHE) as server:
+    # On later releases the scripted worker has plain KV layers, and stock's cache hits.
+    variables = PATCHED | PREFIX_CACHE if stack.is_rc3 else PATCHED
+    with api(stack.image, stack.v4, flags, variables) as server:
         refusals = {path: server.post(counting, {}) for path, counting in COUNTS.items()}
         assert {each.status_code for each in refusals.values()} == {401}
         assert refusals[MESSAGES].json()["error"]["type"] == "authentication_error"

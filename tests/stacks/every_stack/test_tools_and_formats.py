@@ -226,7 +226,16 @@ def test_an_image_is_refused_once_and_the_conversation_goes_on(production, path,
 
 
 @pytest.mark.weekly
-@pytest.mark.parametrize("backend", ["guidance", "outlines", "xgrammar"])
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "guidance",
+        "xgrammar",
+        # In between, vllm pins this back end's bitmask, which takes a device.
+        pytest.param("outlines", marks=pytest.mark.releases("==0.13.0rc3"), id="outlines on rc3"),
+        pytest.param("outlines", marks=pytest.mark.releases(">=0.35.0rc1")),
+    ],
+)
 def test_with_the_back_end_that_the_operator_chose(stack, backend):
     config = {"backend": backend, "disable_any_whitespace": backend != "outlines"}
     flags = (*SMALL, *V4_FLAGS, "--structured-outputs-config", json.dumps(config))
