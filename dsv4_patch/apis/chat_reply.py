@@ -1,11 +1,14 @@
 """Parses the raw model text in a chat completion's choices into reasoning, content and calls."""
 
+import json
 from collections.abc import Iterator
 from itertools import groupby
 from uuid import uuid4
 
 from dsv4_patch.apis import Json
-from dsv4_patch.chat.reply import CALL_PARTS, Event, Part, Reply
+from dsv4_patch.apis.tool_input import portable
+from dsv4_patch.chat.custom_tools import custom_input
+from dsv4_patch.chat.reply import CALL_PARTS, Call, Event, Part, Reply
 from dsv4_patch.chat.reply_reader import ReplyOptions, ReplyReader
 
 # vllm's name and DeepSeek's. Many clients read only one of them.
@@ -18,6 +21,11 @@ class ChoiceParser:
     def __init__(self, options: ReplyOptions, index: int = 0) -> None:
         self._options = options
         self.reader = ReplyReader(options, index)
+        # The name and the arguments so far of a custom tool's call, which is sent only when whole.
+        self.held_call: list[str] = []
+        if options.custom_tools:
+            # A resumed reply may begin inside such a call.
+            list(self.deltas(self.reader.earlier, 0))
 
     def whole(self, choice: Json) -> Json:
         """Parses a choice that is not streamed.
@@ -30,7 +38,7 @@ class ChoiceParser:
         earlier_calls = [event for event in self.reader.earlier if event.part in CALL_PARTS]
         reply = Reply.of(earlier_calls + self._events(message.get("content"), choice))
         whole_calls = () if self.reader.is_recomputed else reply.calls
-        calls = [{**_call_head(), "function": call._asdict()} for call in whole_calls]
+        calls = [self._tool_call(call) for call in whole_calls]
         reasoning = dict.fromkeys(self._options.reasoning_fields, reply.reasoning)
         return {
             **choice,
@@ -77,16 +85,26 @@ class ChoiceParser:
             elif part is Part.REASONING:
                 yield dict.fromkeys(self._options.reasoning_fields, text)
             elif part is Part.CALL_START:
-                function = {"name": text, "arguments": ""}
-                yield {"tool_calls": [{"index": next_index, **_call_head(), "function": function}]}
+                self.held_call = [text] if text in self._options.custom_tools else []
+                if not self.held_call:
+                    yield {"tool_calls": [{"index": next_index, **self._tool_call(Call(text, ""))}]}
                 next_index += 1
+            elif part is Part.ARGUMENTS and self.held_call:
+                self.held_call.append(text)
             elif part is Part.ARGUMENTS:
                 yield {"tool_calls": [{"index": next_index - 1, "function": {"arguments": text}}]}
+            elif part is Part.CALL_END and self.held_call:
+                name, *pieces = self.held_call
+                call = self._tool_call(Call(name, "".join(pieces)))
+                yield {"tool_calls": [{"index": next_index - 1, **call}]}
+
+    def _tool_call(self, call: Call) -> Json:
+        kind, fields = "function", call._asdict()
+        if call.name in self._options.custom_tools:
+            text = custom_input(json.loads(portable(call.arguments)))
+            kind, fields = "custom", {"name": call.name, "input": text}
+        return {"id": f"chatcmpl-tool-{uuid4().hex}", "type": kind, kind: fields}
 
     def _finish_reason(self, choice: Json) -> str:
         reason: str = choice["finish_reason"] or "stop"
         return "tool_calls" if reason == "stop" and self.reader.calls_ended else reason
-
-
-def _call_head() -> Json:
-    return {"id": f"chatcmpl-tool-{uuid4().hex}", "type": "function"}

@@ -71,7 +71,7 @@ class StreamRewriter:
             if part is Part.REASONING:
                 fields = f"{quoted},".join(self._reasoning_keys)
                 return [f'{head}"delta":{{{fields}{quoted}{tail}']
-            if part is Part.ARGUMENTS:
+            if part is Part.ARGUMENTS and not parser.held_call:
                 call = f'{{"index":{next_call - 1},"function":{{"arguments":{quoted}}}}}'
                 return [f'{head}"delta":{{"tool_calls":[{call}]{tail}']
         # The tail begins with the brace that closes the delta.

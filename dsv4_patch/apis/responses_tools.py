@@ -13,6 +13,7 @@ from uuid import uuid4
 from dsv4_patch.apis import Json
 from dsv4_patch.apis.responses_built_ins import BUILT_INS
 from dsv4_patch.apis.tool_input import portable
+from dsv4_patch.chat.custom_tools import custom_input, custom_parameters
 from dsv4_patch.chat.fields import Field
 
 # The kind of tool, by the type of its call's item.
@@ -121,7 +122,7 @@ class Toolset:
         kind = tool["type"].text()
         description, parameters = tool["description"].text(), tool["parameters"].object()
         if kind == "custom":
-            parameters = _custom_parameters(tool["format"])
+            parameters = custom_parameters(tool["format"])
         elif kind == "tool_search":
             description = description or _SEARCH_DESCRIPTION
             parameters = parameters or _SEARCH_PARAMETERS
@@ -221,19 +222,6 @@ def _is_callable(tool: Field) -> bool:
     return not callers or "direct" in callers
 
 
-def _custom_parameters(text_format: Field) -> Json:
-    about = "The whole input of the tool, as plain text."
-    if text_format.given and text_format["type"].one_of(("text", "grammar")) == "grammar":
-        syntax, definition = text_format["syntax"].name(), text_format["definition"].name()
-        about += f" It must match this grammar ({syntax}):\n{definition}"
-    return {
-        "type": "object",
-        "additionalProperties": False,
-        "properties": {"input": {"type": "string", "description": about}},
-        "required": ["input"],
-    }
-
-
 def _skills(environment: Field) -> str:
     """Describes the skills that a local shell offers, which are folders of instructions."""
     return "".join(
@@ -252,6 +240,4 @@ def _item_fields(kind: str, arguments: str) -> Json | None:
         return {"execution": "client", "arguments": values}
     if kind in BUILT_INS:
         return BUILT_INS[kind].item_fields(values)
-    # The model may give the one parameter another name, or write its text as JSON.
-    only = next(iter(values.values())) if len(values) == 1 else values or ""
-    return {"input": only if isinstance(only, str) else json.dumps(only, ensure_ascii=False)}
+    return {"input": custom_input(values)}

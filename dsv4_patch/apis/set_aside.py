@@ -33,7 +33,18 @@ def set_chat_aside(body: Json) -> None:
             # vllm rejects this kind of choice. Our prompt lists only the tools that it allows.
             is_forced = body["tool_choice"]["allowed_tools"].get("mode") == "required"
             body["tool_choice"] = "required" if is_forced else "auto"
+        elif "tool_choice" in body:
+            body["tool_choice"] = _as_function(body["tool_choice"])
+        if isinstance(body.get("tools"), list):
+            body["tools"] = [_as_function(tool) for tool in body["tools"]]
         body.update(messages=_placeholder(), chat_template_kwargs={**options, _KEY: fields})
+
+
+def _as_function(entry: object) -> object:
+    """vllm knows no custom tools. It needs only their names."""
+    if isinstance(entry, dict) and entry.get("type") == "custom":
+        return {"type": "function", "function": entry.get("custom")}
+    return entry
 
 
 def take_back(template_kwargs: object) -> Json:

@@ -32,9 +32,10 @@ class Tool:
     name: str
     description: str
     parameters: Mapping[str, Any]
-    # The prompt shows neither of these.
+    # The prompt shows none of these.
     is_strict: bool = field(default=False, compare=False)
     is_deferred: bool = field(default=False, compare=False)
+    is_custom: bool = field(default=False, compare=False)
 
 
 # A long chat has thousands of these two, and a frozen dataclass is several times slower to make.

@@ -44,6 +44,10 @@ class Field:
             self.refuse("must be an object")
         return self.value or {}
 
+    def if_object(self) -> "Field":
+        """Returns this field, which counts as absent if it is no object."""
+        return self if isinstance(self.value, Mapping) else Field(None, self._key, self._parent)
+
     def items(self) -> Iterator["Field"]:
         if self.value is not None:
             for index, item in enumerate(self.value if type(self.value) is list else self._list()):

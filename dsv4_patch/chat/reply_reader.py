@@ -19,6 +19,8 @@ class ReplyOptions:
     reasoning_fields: tuple[str, ...]
     include_reasoning: bool = True
     parallel_calls: bool = True
+    # The tools whose calls a chat completion gives as plain text.
+    custom_tools: frozenset[str] = frozenset()
     echo: str = ""
     # The key is the index of a choice. A choice that has none is parsed from its text alone.
     spellings: Mapping[int, Spelling] = field(default_factory=dict)

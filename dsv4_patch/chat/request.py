@@ -10,7 +10,7 @@ from dsv4_patch.chat.conversation import Conversation, Effort, Message, PastCall
 from dsv4_patch.chat.fields import Field
 from dsv4_patch.chat.json_reader import JsonReader, TooManyValues
 from dsv4_patch.chat.protocol import TASKS
-from dsv4_patch.chat.tools import read_tools, with_tools_in_place
+from dsv4_patch.chat.tools import details_of, read_tools, with_tools_in_place
 from dsv4_patch.chat.values import refuse_constant
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "latest_reminder")
@@ -73,12 +73,15 @@ def _thinking(request: Field, thinking: bool, effort: Effort | None) -> tuple[bo
     decides. If there is no switch, any other effort turns thinking on.
     """
     options = request["chat_template_kwargs"]
+    # Clients that were written for OpenRouter send this object.
+    reasoning = request["reasoning"].if_object()
     has_no_effort = False
-    for field in (options["reasoning_effort"], request["reasoning_effort"]):
+    for field in (options["reasoning_effort"], reasoning["effort"], request["reasoning_effort"]):
         if field.given:
             effort = EFFORTS[field.one_of(EFFORTS)]
             thinking, has_no_effort = True, effort is None
-    for switch in (request["thinking"], options["enable_thinking"], options["thinking"]):
+    own = (reasoning["enabled"], request["enable_thinking"], request["thinking"])
+    for switch in (*own, options["enable_thinking"], options["thinking"]):
         if isinstance(switch.value, Mapping):
             thinking = switch["type"].one_of(("enabled", "adaptive", "disabled")) != "disabled"
         else:
@@ -126,7 +129,7 @@ def without_force(choice: Any) -> object:
 
 
 def _chosen_name(choice: Field, known: set[str]) -> str:
-    name = choice["function"]["name"]
+    name = details_of(choice)["name"]
     return name.text() if name.name() in known else name.refuse("is not one of the tools")
 
 
@@ -179,9 +182,14 @@ def _without_billing_header(text: str) -> str:
 
 
 def _past_call(call: Field, reader: JsonReader) -> PastCall:
-    function = call["function"]
-    arguments = _arguments(function["arguments"], reader)
-    return PastCall(call["id"].text() or None, function["name"].name(), arguments)
+    arguments: Mapping[str, Any]
+    if call["type"].value == "custom":
+        called = call["custom"]
+        arguments = {"input": called["input"].text()}
+    else:
+        called = call["function"]
+        arguments = _arguments(called["arguments"], reader)
+    return PastCall(call["id"].text() or None, called["name"].name(), arguments)
 
 
 def _arguments(arguments: Field, reader: JsonReader) -> Mapping[str, Any]:

@@ -18,10 +18,14 @@ def read_budget(budget: Field) -> int | None:
 
 
 def budget_field(body: Field) -> Field:
-    """Returns vllm's field, or else Anthropic's, which gateways also send to the other APIs."""
-    if not body[THINKING_BUDGET].given and isinstance(body["thinking"].value, dict):
-        return body["thinking"]["budget_tokens"]
-    return body[THINKING_BUDGET]
+    """Returns the first field that is set, of vllm's, Anthropic's, Qwen's and OpenRouter's."""
+    spellings = (
+        body[THINKING_BUDGET],
+        body["thinking"].if_object()["budget_tokens"],
+        body["thinking_budget"],
+        body["reasoning"].if_object()["max_tokens"],
+    )
+    return next((each for each in spellings if each.given), spellings[0])
 
 
 class ThinkingBudget:

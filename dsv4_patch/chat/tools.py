@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from dsv4_patch.chat.conversation import Conversation, Message, Tool
+from dsv4_patch.chat.custom_tools import custom_parameters
 from dsv4_patch.chat.fields import Field
 
 _MAY_LIST_TOOLS = ("system", "developer", "user", "tool")
@@ -18,14 +19,20 @@ def read_tools(tools: Field) -> tuple[Tool, ...]:
 
 
 def _tool(entry: Field) -> Tool:
-    function = entry["function"]
+    tool, is_custom = details_of(entry), entry["type"].value == "custom"
     return Tool(
-        function["name"].name(),
-        function["description"].text(),
-        function["parameters"].object(),
-        is_strict=function["strict"].flag(),
-        is_deferred=entry["defer_loading"].flag() or function["defer_loading"].flag(),
+        tool["name"].name(),
+        tool["description"].text(),
+        custom_parameters(tool["format"]) if is_custom else tool["parameters"].object(),
+        is_strict=tool["strict"].flag(),
+        is_deferred=entry["defer_loading"].flag() or tool["defer_loading"].flag(),
+        is_custom=is_custom,
     )
+
+
+def details_of(entry: Field) -> Field:
+    """Returns the object that has the name, in a tool or in a choice of one."""
+    return entry["custom" if entry["type"].value == "custom" else "function"]
 
 
 def with_tools_in_place(conversation: Conversation) -> Conversation:

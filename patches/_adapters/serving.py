@@ -93,13 +93,33 @@ class EngineServing(Serving, Protocol):
     def _get_data_parallel_rank(self, raw_request: HttpRequest | None) -> int | None: ...
 
 
+class ChatMessage(Protocol):
+    tool_calls: list[PydanticModel]
+
+
 class Choice(PydanticModel, Protocol):
     index: int
+    message: ChatMessage
 
 
 class ChatResponse(PydanticModel, Protocol):
     choices: list[Choice]
     usage: PydanticModel
+
+
+def choice_like(choice: Choice, fields: Json) -> Choice:
+    """Makes a choice of the same class. vllm's class would reject the call of a custom tool."""
+    calls = fields["message"]["tool_calls"]
+    blank = {"function": {"name": "", "arguments": ""}}
+    message = fields["message"] | {
+        "tool_calls": [blank | call | {"type": "function"} for call in calls]
+    }
+    made = choice.model_validate(fields | {"message": message})
+    for call, built in zip(calls, made.message.tool_calls, strict=True):
+        if call["type"] == "custom":
+            vars(built)["type"] = "custom"
+            del vars(built)["function"]
+    return made
 
 
 def is_stream(response: object) -> TypeGuard[AsyncGenerator[Any, None]]:

@@ -18,6 +18,7 @@ from dsv4_patch.patches._adapters.serving import (
     ChatResponse,
     EngineServing,
     HttpRequest,
+    choice_like,
     default_template_kwargs,
     is_chat_response,
     is_stream,
@@ -65,7 +66,7 @@ def parsed_response(
     response: ChatResponse, turn: Turn, parser_of: Callable[[int], ChoiceParser]
 ) -> ChatResponse:
     response.choices = [
-        choice.model_validate(parser_of(choice.index).whole(choice.model_dump()))
+        choice_like(choice, parser_of(choice.index).whole(choice.model_dump()))
         for choice in response.choices
     ]
     usage = turn.with_reasoning_tokens(response.usage.model_dump())

@@ -15,6 +15,7 @@ _PROMPT_FIELDS = {
     "add_generation_prompt",
     "chat_template_kwargs",
     "continue_final_message",
+    "enable_thinking",
     "reasoning",
     "reasoning_effort",
     "response_format",

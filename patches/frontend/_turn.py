@@ -109,6 +109,9 @@ class Turn:
             may_be_recomputed=self.may_recompute and RECOMPUTED not in stop_strings(request),
             resumed=generation.resumed_text,
             least_arguments=_LEAST_ARGUMENTS,
+            custom_tools=frozenset(
+                each.name for each in generation.context.tools if each.is_custom
+            ),
         )
 
     def options_for(

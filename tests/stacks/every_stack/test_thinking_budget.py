@@ -203,3 +203,17 @@ def test_the_operators_sentence_comes_before_the_tag(stack):
     with api(stack.image, stack.v4, flags, PATCHED) as server:
         turn = server.turn(f"{thought(30)}</think>Done.", **budget_of(6))
     assert (turn.reasoning, turn.content) == (f"{thought(6)} Time is up.", "Done.")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"enable_thinking": True, "thinking_budget": 4},
+        {"reasoning": {"enabled": True, "max_tokens": 4}},
+        {"reasoning": {"effort": "high", "max_tokens": 4}},
+    ],
+    ids=str,
+)
+def test_the_fields_of_qwen_and_openrouter(production, fields):
+    turn = production.turn(f"{thought(30)}</think>Done.", chat_template_kwargs={}, **fields)
+    assert (turn.reasoning, turn.content) == (thought(4), "Done.")

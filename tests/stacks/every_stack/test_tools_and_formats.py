@@ -7,7 +7,7 @@ import pytest
 from devkit.server import V4_FLAGS
 from dsv4_patch.apis.messages_request import as_chat_request
 from dsv4_twin.rehearsed import BLOCK_OPENING, block, invoke, plain, recite
-from support.api import CHAT, Turn, message_of_400
+from support.api import CHAT, Turn, events, message_of_400
 from support.cases import assistant, past_call, result, tool, user
 from support.field import field_requests
 from support.launching import PATCHED, SMALL, api
@@ -223,6 +223,44 @@ def test_an_image_is_refused_once_and_the_conversation_goes_on(production, path,
         "thinking": {"type": "disabled"},
     }
     assert said(path, send(production, path, later)) == ("Hi", [])
+
+
+CUSTOM = {"type": "custom", "custom": {"name": "patch", "description": "Applies a patch."}}
+PATCH = '-a "long enough line, which is streamed in several pieces"\n+b'
+CUSTOM_CALL = {"type": "custom", "custom": {"name": "patch", "input": PATCH}}
+
+
+def calls_in(response, stream):
+    assert response.status_code == 200, response.text
+    payloads = events(response)[:-1] if stream else [response.text]
+    choices = [choice for each in payloads for choice in json.loads(each)["choices"]]
+    parts = [choice.get("message") or choice["delta"] for choice in choices]
+    return [call for part in parts for call in part.get("tool_calls") or ()]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_custom_tool_in_chat_completions(production, stream):
+    script = block(invoke("patch", input=PATCH), invoke("price", item="tea"))
+    options = {"tools": [*TOOLS, CUSTOM], "stream": stream}
+    custom, function, *_ = calls_in(production.ask(script, **options), stream)
+    assert custom == CUSTOM_CALL | {"id": custom["id"]} | ({"index": 0} if stream else {})
+    assert (function["function"]["name"], function.get("index", 1)) == ("price", 1)
+    assert calls_in(production.ask(script, max_tokens=30, **options), stream) == []
+
+
+def test_a_forced_custom_call_is_replayed_as_it_was_written(production):
+    script = f"Hm.</think>{block(invoke('patch', input=PATCH))}"
+    options = {"tools": [*TOOLS, CUSTOM], "thinking": True}
+    choice = {"type": "custom", "custom": {"name": "patch"}}
+    first = production.ask(script, tool_choice=choice, return_token_ids=True, **options).json()
+    (reply,) = first["choices"]
+    history = [
+        user("Hello"),
+        reply["message"],
+        result(reply["message"]["tool_calls"][0]["id"], "ok"),
+    ]
+    written = first["prompt_token_ids"] + reply["token_ids"]
+    assert production.prompt_ids(messages=history, **options)[: len(written)] == written
 
 
 @pytest.mark.weekly
