@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from functools import cache, partial
 from json.encoder import encode_basestring
+from typing import NamedTuple
 
 from dsv4_patch.apis import DATA, Json, compact_json
 from dsv4_patch.apis.chat_reply import ChoiceParser
@@ -13,6 +14,15 @@ from dsv4_patch.chat.reply_reader import ReplyOptions
 _BEFORE_TEXT = '"delta":{"content":'
 _BEFORE_USAGE = '],"usage":'
 _read_json = json.JSONDecoder().raw_decode
+
+
+class _Template(NamedTuple):
+    """What follows the text in a choice's chunks, up to the end of the line or to its usage."""
+
+    stock_tail: str
+    # Ours begins with the brace that closes the delta. vllm 0.13.0 has a null member before that.
+    tail: str
+    choice_index: int
 
 
 class StreamRewriter:
@@ -29,9 +39,8 @@ class StreamRewriter:
         """`amend_usage` gets a chunk's usage and the index of its choice, if it has a choice."""
         self._amend_usage = amend_usage
         self._parser_of = cache(partial(ChoiceParser, options))
-        # Maps the part of a line before the text to the part after it, and to the choice's index.
-        # That part ends with the line, or where its usage begins.
-        self._templates: dict[str, tuple[str, int]] = {}
+        # The key is the part of a line before the text.
+        self._templates: dict[str, _Template] = {}
         self._reasoning_keys = [f'"{name}":' for name in options.reasoning_fields]
 
     def rewrite(self, line: str) -> list[str]:
@@ -39,10 +48,10 @@ class StreamRewriter:
         template = self._templates.get(head)
         if template:
             text, end = _read_json(rest)
-            tail, index = template
-            if text and rest.startswith(tail, end):
+            stock_tail, tail, index = template
+            if text and rest.startswith(stock_tail, end):
                 if tail.endswith(_BEFORE_USAGE):
-                    usage, end = _read_json(rest, end + len(tail))
+                    usage, end = _read_json(rest, end + len(stock_tail))
                     tail += compact_json(usage and self._amend_usage(usage, index)) + rest[end:]
                 return self._with_new_text(head, tail, self._parser_of(index), text)
         if not line.startswith(DATA + "{"):
@@ -54,8 +63,8 @@ class StreamRewriter:
         elif raw is None:
             return [line]
         if raw and rest and _holds_only_text(raw):
-            tail, key, _ = rest[_read_json(rest)[1] :].partition(_BEFORE_USAGE)
-            self._templates[head] = tail + key, raw["index"]
+            tail = "".join(rest[_read_json(rest)[1] :].partition(_BEFORE_USAGE)[:2])
+            self._templates[head] = _Template(tail, tail[tail.index("}") :], raw["index"])
         parts = [[each] for each in self._parser_of(raw["index"]).streamed(raw)] if raw else [[]]
         return [f"{DATA}{compact_json(chunk | {'choices': choices})}\n\n" for choices in parts]
 
@@ -74,11 +83,10 @@ class StreamRewriter:
             if part is Part.ARGUMENTS and not parser.held_call:
                 call = f'{{"index":{next_call - 1},"function":{{"arguments":{quoted}}}}}'
                 return [f'{head}"delta":{{"tool_calls":[{call}]{tail}']
-        # The tail begins with the brace that closes the delta.
         deltas = parser.deltas(events, next_call)
         return [f'{head}"delta":{compact_json(delta)}{tail[1:]}' for delta in deltas]
 
 
 def _holds_only_text(choice: Json) -> bool:
-    others = (value for key, value in choice.items() if key not in ("index", "delta"))
-    return choice["delta"].keys() == {"content"} and all(value is None for value in others)
+    members = (*choice.items(), *choice["delta"].items())
+    return all(value is None for key, value in members if key not in ("index", "delta", "content"))

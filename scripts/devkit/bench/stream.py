@@ -11,7 +11,7 @@ from devkit.stacks import RC3
 
 _WORDS = 500
 # One run can be a third off, so the servers take turns and the sums are compared.
-_ROUNDS = 8
+_ROUNDS = 24
 _TOOLS = [{"type": "function", "function": {"name": "write", "parameters": {"type": "object"}}}]
 _REPLIES = {
     "reasoning and an answer": "{words}</think>{words}",

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from itertools import groupby
+from unittest.mock import patch
 
 import pytest
 
@@ -23,6 +24,8 @@ from support.cases import is_json
 
 USAGE = {"prompt_tokens": 3, "completion_tokens": 4}
 LIMITS = Limits(max_model_len=100, stop_sequences=["END"])
+# vllm 0.13.0 writes the second.
+NULLS_IN_A_DELTA = [(), ("reasoning_content",)]
 
 
 def replies(rng):
@@ -43,27 +46,40 @@ def replies(rng):
         yield options, [*((delta, None) for delta in deltas), (last, finish)], whole
 
 
-def chat_chunks(options, deltas, choices=1, **fields):
+def chat_chunks(options, deltas, choices=1, nulls=(), **fields):
     rewriter = StreamRewriter(options, lambda usage, _: usage)
     for text, reason in deltas:
         for index in range(choices):
-            choice = {"index": index, "delta": {"content": text}, "finish_reason": reason}
+            delta = {"content": text, **dict.fromkeys(nulls)}
+            choice = {"index": index, "delta": delta, "finish_reason": reason}
             chunk = {"id": '"delta":{"content":', "model": "m", "choices": [choice], **fields}
             for line in rewriter.rewrite(f"{DATA}{compact_json(chunk)}\n\n"):
                 assert line.endswith("}\n\n")
                 yield json.loads(line.removeprefix(DATA))
 
 
-def test_a_chat_stream_adds_up_to_the_whole_reply(rng):
+@pytest.mark.parametrize("nulls", NULLS_IN_A_DELTA)
+def test_a_chat_stream_adds_up_to_the_whole_reply(rng, nulls):
     for options, deltas, whole in replies(rng):
         turns = [Turn(), Turn()]
-        for chunk in chat_chunks(options, deltas, choices=2):
+        for chunk in chat_chunks(options, deltas, choices=2, nulls=nulls):
             (choice,) = chunk["choices"]
             assert len(choice["delta"].keys() - {"reasoning_content"}) <= 1
             turns[choice["index"]].add(choice, options.reasoning_fields or ("reasoning",))
         for turn in turns:
             turn.calls = turn.whole_calls
             assert turn == whole, deltas
+
+
+@pytest.mark.parametrize("nulls", NULLS_IN_A_DELTA)
+def test_only_a_choices_first_chunk_of_text_is_parsed_whole(nulls):
+    options = ReplyOptions(ReplyContext(thinking=True), ("reasoning", "reasoning_content"))
+    with patch("json.loads", wraps=json.loads) as loads:
+        chunks = list(chat_chunks(options, [("tide", None)] * 50, nulls=nulls))
+    assert [chunk["choices"][0]["delta"] for chunk in chunks] == [
+        {"reasoning": "tide", "reasoning_content": "tide"}
+    ] * 50
+    assert sum('{"content":"tide"' in call.args[0] for call in loads.call_args_list) == 1
 
 
 def test_each_chunk_keeps_its_own_usage_amended_for_its_choice():
