@@ -35,6 +35,8 @@ def ray_cluster(image):
             *(image.folder / "bin/ray", "start", "--head", "--block", "--disable-usage-stats"),
             *("--node-ip-address=127.0.0.1", f"--port={port}", "--include-dashboard=false"),
             *("--num-cpus=1", '--resources={"NPU": 1}', "--object-store-memory=100000000"),
+            # Ray otherwise reserves 10002 to 19999 for its workers, and `port` may be among them.
+            *("--min-worker-port=0", "--max-worker-port=0"),
             f"--temp-dir={folder}",
         ]
         shared = {**LOOPBACK, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
